@@ -1,0 +1,1 @@
+"""Comparison of runs, from their result files alone."""

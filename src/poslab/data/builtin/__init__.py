@@ -1,0 +1,52 @@
+"""The built-in corpus: synthetic English-German pairs from a seeded grammar."""
+
+import random
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+from poslab.config import BuiltinConfig, DataConfig
+from poslab.data.builtin.grammar import Grammar
+from poslab.data.source import TRAIN, VALIDATION, Source, Split, digest_files
+from poslab.data.text import Pair
+from poslab.errors import PoslabError
+from poslab.seeds import stream_seed
+
+_MOST_REPEATS = 1000
+
+
+def open_builtin(config: DataConfig) -> Source:
+    if config.path is not None:
+        raise PoslabError("The built-in corpus reads no files. To use data.path, add data=files.")
+    if (config.source, config.target) != ("en", "de"):
+        raise PoslabError("The built-in corpus is en to de. For other languages, use data=files.")
+    generated = cache(partial(generate, config.builtin, config.seed))
+
+    def read(name: str) -> Iterator[Pair]:
+        return iter(generated()[name])
+
+    splits: dict[str, Split] = {name: partial(read, name) for name in (TRAIN, VALIDATION, "test")}
+    return Source(splits, digest_files({"code": sorted(Path(__file__).parent.glob("*.py"))}))
+
+
+def generate(config: BuiltinConfig, seed: int) -> dict[str, list[Pair]]:
+    """Splits with no sentence in common. The training size does not affect the other two."""
+    sizes = {"test": config.test_pairs, VALIDATION: config.val_pairs, TRAIN: config.train_pairs}
+    seen: set[str] = set()
+    splits: dict[str, list[Pair]] = {}
+    for name, size in sizes.items():
+        rng = random.Random(stream_seed(seed, "builtin", name))
+        grammar, repeats = Grammar(rng), 0
+        pairs = splits[name] = []
+        while len(pairs) < size:
+            pair = grammar.sentence(rng.randint(config.min_words, config.max_words))
+            repeats = repeats + 1 if pair[0] in seen else 0
+            if not repeats:
+                seen.add(pair[0])
+                pairs.append(pair)
+            elif repeats > _MOST_REPEATS:
+                raise PoslabError(
+                    f"The grammar has too few sentences of up to {config.max_words} words. Raise "
+                    "data.builtin.max_words or lower data.builtin.train_pairs."
+                )
+    return splits

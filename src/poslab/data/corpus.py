@@ -1,0 +1,126 @@
+"""A prepared corpus, cached by content and settings so that all arms share it."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from poslab.config import DataConfig
+from poslab.data.builtin import open_builtin
+from poslab.data.encoded import EncodedPairs, Sequences
+from poslab.data.folder import open_path
+from poslab.data.hub import open_hub
+from poslab.data.multi30k import download_multi30k
+from poslab.data.prepare import encode_training_pairs, learn_tokenizer
+from poslab.data.sets import TextSet, complete_splits
+from poslab.data.source import TRAIN, Source, digest_files
+from poslab.data.tokenizer import Tokenizer
+from poslab.errors import PoslabError
+from poslab.storage import write_atomically
+
+log = logging.getLogger(__name__)
+
+# Raise this whenever the same files and settings would be prepared differently.
+_CACHE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Corpus:
+    tokenizer: Tokenizer
+    train: EncodedPairs
+    sets: dict[str, TextSet]  # the validation set and every test set
+    summary: dict[str, Any]  # what was read and dropped, and the fingerprints
+
+    def describe(self, config: DataConfig) -> list[str]:
+        """What a user should know about the data before trusting a score."""
+        train = self.summary["train"]
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in train["dropped"].items())
+        lines = [
+            f"{config.name}{' (synthetic)' if config.name == 'builtin' else ''}: read "
+            f"{train['read']:,} training pairs, dropped {reasons or 'none'}, kept {train['kept']:,}"
+        ]
+        for name, counts in self.summary["sets"].items():
+            line = f"{name}: {counts['pairs']:,} pairs"
+            if name in self.summary["split_from_training"]:
+                line += f", split from the training data (data.seed={config.seed})"
+            if counts["empty_rows"]:
+                line += f", {counts['empty_rows']:,} empty rows left out"
+            lines.append(f"{line}; {counts['sources_in_training']:,} sources also occur in training")
+        lines.append(f"vocabulary: {len(self.tokenizer):,} pieces")
+        if len(self.tokenizer) < config.vocab_size:
+            lines[-1] += f", all that this corpus allows (data.vocab_size={config.vocab_size})"
+        return lines
+
+
+def open_source(config: DataConfig) -> Source:
+    """The corpus that `config` names. A failure is an error, never a reason to use other data."""
+    if config.name == "builtin":
+        return open_builtin(config)
+    if config.path is not None:
+        return open_path(Path(config.path).expanduser(), config)
+    if config.name == "files":
+        raise PoslabError("data=files needs your corpus: add data.path=FOLDER.")
+    return download_multi30k(config) if config.name == "multi30k" else open_hub(config)
+
+
+def load_corpus(config: DataConfig) -> Corpus:
+    """Prepare the corpus, or open the cached result. Parallel jobs wait for the first."""
+    source = open_source(config)
+    if TRAIN not in source.splits:
+        raise PoslabError(
+            f"{config.path or config.hub_id} has no training data: expected train.{config.source} "
+            f"and train.{config.target}, or a train.csv, .tsv, .jsonl or .parquet."
+        )
+    settings = config.model_dump(exclude={"name", "path", "origin", "cache_dir"})
+    key = json.dumps([_CACHE_VERSION, version("sentencepiece"), source.digest, settings])
+    folder = cache_root(config) / hashlib.sha256(key.encode()).hexdigest()[:24]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not _is_whole(folder):
+            log.info("Preparing the corpus in %s", folder)
+            _prepare(source, config, folder)
+    stored = json.loads((folder / "corpus.json").read_bytes())
+    return Corpus(
+        Tokenizer((folder / "tokenizer.model").read_bytes()),
+        EncodedPairs(Sequences.open(folder / "source"), Sequences.open(folder / "target")),
+        {name: TextSet(**fields) for name, fields in stored["sets"].items()},
+        stored["summary"],
+    )
+
+
+def cache_root(config: DataConfig) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "poslab"
+    return Path(config.cache_dir or os.environ.get("POSLAB_CACHE") or default).expanduser()
+
+
+def _prepare(source: Source, config: DataConfig, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    splits, split_off = complete_splits(source.splits, config.seed)
+    sets = {
+        name: TextSet.from_pairs(split(), name) for name, split in splits.items() if name != TRAIN
+    }
+    tokenizer = learn_tokenizer(splits[TRAIN], config)
+    write_atomically(folder / "tokenizer.model", tokenizer.model)
+    stems = (folder / "source", folder / "target")
+    summary = encode_training_pairs(splits[TRAIN], tokenizer, sets, config.max_tokens, stems)
+    summary["split_from_training"] = split_off
+    stored = {"summary": summary, "sets": {name: asdict(text) for name, text in sets.items()}}
+    write_atomically(folder / "corpus.json", json.dumps(stored))
+    write_atomically(folder / "checksum", _checksum(folder))
+
+
+def _checksum(folder: Path) -> str:
+    return digest_files({"cache": sorted(folder.glob("[a-z]*.*"))})
+
+
+def _is_whole(folder: Path) -> bool:
+    """The checksum is written last, so it also tells that preparation was not cut short."""
+    recorded = folder / "checksum"
+    return recorded.is_file() and recorded.read_bytes() == _checksum(folder).encode()

@@ -1,0 +1,54 @@
+"""A corpus before tokenisation, whatever it is read from."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import xxhash
+
+from poslab.data.text import Pair
+from poslab.errors import PoslabError
+
+# Calling a split reads it from the start, so a corpus never has to fit in memory.
+Split = Callable[[], Iterator[Pair]]
+TRAIN, VALIDATION = "train", "val"
+
+
+@dataclass(frozen=True)
+class Source:
+    splits: dict[str, Split]  # TRAIN, VALIDATION and test sets by name; any may be absent
+    digest: str  # changes whenever the content does, and is quick to compute
+
+
+def split_name(stem: str) -> str | None:
+    """What a file or hub split called `stem` is for: TRAIN, VALIDATION, a test set, or None."""
+    lowered = stem.lower()
+    if lowered == "train":
+        return TRAIN
+    if lowered in ("val", "valid", "dev", "validation"):
+        return VALIDATION
+    return re.sub(r"[/\\]", "_", stem) if lowered.startswith("test") else None
+
+
+def name_splits(stems: Iterable[str], where: str) -> dict[str, str]:
+    """The stem that serves each split. Two candidates for one split are an error."""
+    named: dict[str, str] = {}
+    for stem in stems:
+        if name := split_name(stem):
+            if name in named:
+                raise PoslabError(f"{where} has both '{named[name]}' and '{stem}'. Keep one.")
+            named[name] = stem
+    return named
+
+
+def digest_files(groups: dict[str, list[Path]]) -> str:
+    """A digest of the bytes, file types and roles of these files."""
+    digest = xxhash.xxh3_128()
+    for name, paths in sorted(groups.items()):
+        for path in paths:
+            with path.open("rb") as file:
+                content = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            digest.update(ascii((name, path.suffixes, content)).encode())
+    return digest.hexdigest()

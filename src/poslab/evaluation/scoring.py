@@ -1,0 +1,44 @@
+"""Scoring a model on one set of sentences."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from poslab.data.sets import TextSet
+from poslab.evaluation.metrics import bleu_metric, score_corpus, sentence_counts
+from poslab.evaluation.translator import Translator
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    text: TextSet
+    hypotheses: list[str]
+    scores: dict[str, Any]
+    counts: dict[str, np.ndarray]  # one row per sentence, and no text
+
+
+def score_set(translator: Translator, text: TextSet, name: str, language: str) -> ScoredSet:
+    """Translate every sentence and score it against its untouched reference."""
+    translator.check_fits(text, name)
+    translations = translator.translate(text.sources, name)
+    hypotheses = [translation.text for translation in translations]
+    counts = {
+        "bleu": sentence_counts(hypotheses, text.references, language),
+        "source_pieces": np.array([t.source_pieces for t in translations], np.int32),
+        "reference_pieces": np.array(
+            [len(ids) for ids in translator.tokenizer.encode(text.references)], np.int32
+        ),
+        "hit_cap": np.array([t.hit_cap for t in translations]),
+    }
+    scores = score_corpus(hypotheses, text.references, language) | translator.likelihood(text, name)
+    scores["cap_hits"] = int(counts["hit_cap"].sum())
+    return ScoredSet(text, hypotheses, scores, counts)
+
+
+def validate(translator: Translator, text: TextSet, name: str, language: str) -> dict[str, float]:
+    """Loss, perplexity and BLEU during training. Greedy search keeps it cheap."""
+    greedy = replace(translator, settings=translator.settings.model_copy(update={"beam": 1}))
+    hypotheses = [translation.text for translation in greedy.translate(text.sources, name)]
+    bleu = bleu_metric(language).corpus_score(hypotheses, [text.references]).score
+    return {**translator.likelihood(text, name), "bleu": bleu}

@@ -1,0 +1,95 @@
+"""Text in, text out: a model with its tokenizer and search settings."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from poslab.config import EvalConfig
+from poslab.data.batching import Batch, by_length
+from poslab.data.encoded import EncodedPairs, Sequences
+from poslab.data.sets import TextSet
+from poslab.data.text import clean
+from poslab.data.tokenizer import Tokenizer
+from poslab.errors import PoslabError
+from poslab.evaluation.beam import beam_search
+from poslab.hardware import Hardware
+from poslab.model.transformer import Transformer
+from poslab.training.loss import BatchLoss
+
+MAX_SENTENCE_PIECES = 4096
+
+
+class Translation(NamedTuple):
+    text: str
+    source_pieces: int
+    hit_cap: bool
+
+
+@dataclass(frozen=True)
+class Translator:
+    model: Transformer
+    tokenizer: Tokenizer
+    settings: EvalConfig
+    hardware: Hardware
+
+    def translate(self, sentences: Sequence[str], name: str = "input") -> list[Translation]:
+        """One translation per sentence, in order. A blank sentence gives a blank one."""
+        pieces = self._encode([clean(sentence) for sentence in sentences], name, as_source=True)
+        results = [Translation("", 0, False)] * len(pieces)
+        rows = [row for row, ids in enumerate(pieces) if ids]
+        sources = Sequences.from_lists([pieces[row] for row in rows])
+        settings, device = self.settings, self.hardware.device
+        self.model.eval()
+        for group in by_length(sources.lengths, settings.batch_tokens):
+            sizes = (sources.lengths[group] - 1).tolist()
+            caps = torch.tensor([settings.output_cap(size) for size in sizes], device=device)
+            source = torch.from_numpy(sources.padded(group)).to(device)
+            with self.hardware.autocast():
+                found = beam_search(self.model, source, caps, settings.beam, settings.length_penalty)
+            for index, size, best in zip(group, sizes, found, strict=True):
+                text = self.tokenizer.decode(best.ids)
+                results[rows[index]] = Translation(text, size, best.hit_cap)
+        return results
+
+    @torch.inference_mode()
+    def likelihood(self, text: TextSet, name: str) -> dict[str, float]:
+        """Teacher-forced loss per real target piece, EOS included, without label smoothing."""
+        pairs = EncodedPairs(
+            Sequences.from_lists(self._encode(text.sources, name, as_source=True)),
+            Sequences.from_lists(self._encode(text.references, name, as_source=False)),
+        )
+        loss, total = BatchLoss(self.model, smoothing=0.0).eval(), 0.0
+        for group in by_length(pairs.widths(np.arange(len(pairs))), self.settings.batch_tokens):
+            with self.hardware.autocast():
+                total += float(loss(Batch.of(pairs, group, self.hardware.device))[1])
+        mean = total / int(pairs.target.lengths.sum())
+        return {"loss": mean, "perplexity": math.exp(min(mean, 700))}
+
+    def check_fits(self, text: TextSet, name: str) -> None:
+        """Refuse now a set that would be too long to evaluate after training."""
+        self._encode(text.with_blank_rows(text.sources), name, as_source=True)
+        self._encode(text.with_blank_rows(text.references), name, as_source=False)
+
+    def _encode(self, sentences: Sequence[str], name: str, as_source: bool) -> list[list[int]]:
+        """Piece ids. A sentence is never cropped: one that is too long is an error."""
+        pieces = self.tokenizer.encode(sentences)
+        if not pieces:
+            return pieces
+        line, size = max(enumerate(map(len, pieces), 1), key=lambda entry: entry[1])
+        if size > MAX_SENTENCE_PIECES:
+            raise PoslabError(
+                f"{name}, line {line}: {size:,} pieces, and the limit is {MAX_SENTENCE_PIECES:,}. "
+                "Put one sentence on each line."
+            )
+        needed = 1 + max(size, self.settings.output_cap(size) if as_source else 0)
+        limit = self.model.scheme.max_positions
+        if limit is not None and needed > limit:
+            raise PoslabError(
+                f"{name}, line {line}: {size} pieces need up to {needed} positions, but the "
+                f"position table has {limit}. Train with position.max_positions={needed} or more."
+            )
+        return pieces

@@ -1,0 +1,58 @@
+"""Ctrl-C and SIGTERM: stop at once, except during training, which saves first."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+# Launchers pass on a signal that the terminal has already sent, so one request can arrive twice.
+_ECHO_SECONDS = 2.0
+
+
+class Interrupted(BaseException):
+    """The user or the scheduler asked the process to stop."""
+
+
+class _Requests:
+    signal = 0
+    time = 0.0
+    deferring = 0
+
+
+def install() -> None:
+    """Take over SIGINT and SIGTERM for this process."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, _handle)
+        signal.signal(signal.SIGTERM, _handle)
+
+
+def requested() -> int:
+    """The number of the signal that asked for a stop, or 0."""
+    return _Requests.signal
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Within the block a first signal only sets `requested()`. A second one still stops it."""
+    _Requests.deferring += 1
+    try:
+        yield
+    finally:
+        _Requests.deferring -= 1
+
+
+def _handle(number: int, frame: FrameType | None) -> None:
+    repeated = bool(_Requests.signal)
+    if repeated and time.monotonic() - _Requests.time < _ECHO_SECONDS:
+        return
+    _Requests.signal, _Requests.time = number, time.monotonic()
+    for worker in multiprocessing.active_children():
+        if worker.pid:
+            with suppress(ProcessLookupError):
+                os.kill(worker.pid, number)
+    if repeated or not _Requests.deferring:
+        raise Interrupted

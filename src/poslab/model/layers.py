@@ -1,0 +1,72 @@
+"""Encoder and decoder layers, with the norm after (the paper) or before each branch."""
+
+from torch import Tensor, nn
+
+from poslab.config import ModelConfig
+from poslab.model.attention import Context, CrossAttention, KeyValues, SelfAttention
+from poslab.model.dropout import Dropout
+from poslab.model.positions import Site
+
+
+class Residual(nn.Module):
+    """The norm, dropout and skip connection around one branch."""
+
+    def __init__(self, config: ModelConfig, dropout: Dropout) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(config.d_model)
+        self.dropout = dropout
+        self.pre_norm = config.norm == "pre"
+
+    def enter(self, x: Tensor) -> Tensor:
+        return self.norm(x) if self.pre_norm else x
+
+    def leave(self, x: Tensor, branch: Tensor) -> Tensor:
+        x = x + self.dropout(branch)
+        return x if self.pre_norm else self.norm(x)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.expand = nn.Linear(config.d_model, config.feed_forward)
+        self.output = nn.Linear(config.feed_forward, config.d_model)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Flat, because an in-place ReLU on a view would make autograd copy the whole tensor.
+        return self.output(self.expand(x.flatten(0, 1)).relu_()).view(x.shape)
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: ModelConfig, dropout: Dropout) -> None:
+        super().__init__()
+        self.attention = SelfAttention(config.d_model, config.heads)
+        self.feed_forward = FeedForward(config)
+        self.around_attention = Residual(config, dropout)
+        self.around_feed_forward = Residual(config, dropout)
+
+    def forward(self, x: Tensor, context: Context, site: Site) -> Tensor:
+        attended, _ = self.attention(self.around_attention.enter(x), context, site)
+        x = self.around_attention.leave(x, attended)
+        fed = self.feed_forward(self.around_feed_forward.enter(x))
+        return self.around_feed_forward.leave(x, fed)
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, config: ModelConfig, dropout: Dropout) -> None:
+        super().__init__()
+        self.attention = SelfAttention(config.d_model, config.heads)
+        self.cross = CrossAttention(config.d_model, config.heads)
+        self.feed_forward = FeedForward(config)
+        self.around_attention = Residual(config, dropout)
+        self.around_cross = Residual(config, dropout)
+        self.around_feed_forward = Residual(config, dropout)
+
+    def forward(
+        self, x: Tensor, context: Context, site: Site, source: KeyValues, past: KeyValues | None
+    ) -> tuple[Tensor, KeyValues]:
+        attended, cache = self.attention(self.around_attention.enter(x), context, site, past)
+        x = self.around_attention.leave(x, attended)
+        crossed = self.cross(self.around_cross.enter(x), source, context.source_mask)
+        x = self.around_cross.leave(x, crossed)
+        fed = self.feed_forward(self.around_feed_forward.enter(x))
+        return self.around_feed_forward.leave(x, fed), cache

@@ -1,0 +1,120 @@
+"""The encoder-decoder of "Attention Is All You Need"."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from poslab.config import Config
+from poslab.data.symbols import PAD
+from poslab.errors import PoslabError
+from poslab.model.attention import Context, KeyValues
+from poslab.model.dropout import Dropout
+from poslab.model.embedding import Embedding
+from poslab.model.layers import DecoderLayer, EncoderLayer
+from poslab.model.positions import Shape, Site
+from poslab.model.positions.loading import build_scheme
+from poslab.seeds import stream_seed
+
+
+@dataclass
+class DecoderState:
+    """The encoded source, and the key/value cache of the target so far."""
+
+    source: list[KeyValues]  # per layer, one row per sentence
+    source_mask: Tensor  # [sentences, 1, 1, S]
+    source_lengths: Tensor  # [sentences]
+    past: list[KeyValues]  # per layer, one row per hypothesis; empty at first
+
+    def keep_sentences(self, sentences: Tensor) -> None:
+        self.source = [layer.select(sentences) for layer in self.source]
+        self.source_mask = self.source_mask[sentences]
+        self.source_lengths = self.source_lengths[sentences]
+
+    def keep_hypotheses(self, rows: Tensor) -> None:
+        self.past = [layer.select(rows) for layer in self.past]
+
+
+class Transformer(nn.Module):
+    def __init__(self, config: Config, vocab_size: int) -> None:
+        """Initial weights depend on the seed alone, and each part draws from its own stream."""
+        super().__init__()
+        size = config.model
+        self.logit_scale = size.d_model**-0.5 if size.rescale_logits else 1.0
+        self.dropout = Dropout(size.dropout)
+        with _stream(config.seed, "tokens"):
+            self.embedding = Embedding(vocab_size, size, config.scaling)
+        with _stream(config.seed, "layers"):
+            encoder = [EncoderLayer(size, self.dropout) for _ in range(size.encoder_layers)]
+            decoder = [DecoderLayer(size, self.dropout) for _ in range(size.decoder_layers)]
+            self.encoder, self.decoder = nn.ModuleList(encoder), nn.ModuleList(decoder)
+            for name, module in self.named_modules():
+                if isinstance(module, nn.Linear):
+                    gain = size.branch_init_gain if name.endswith(".output") else 1.0
+                    nn.init.xavier_uniform_(module.weight, gain)
+                    nn.init.zeros_(module.bias)
+        final_norm = nn.LayerNorm if size.norm == "pre" else nn.Identity
+        self.encoder_norm, self.decoder_norm = final_norm(size.d_model), final_norm(size.d_model)
+        with _stream(config.seed, "positions"):
+            shape = Shape(size.d_model, size.heads, size.encoder_layers, size.decoder_layers)
+            self.scheme = build_scheme(config.position, shape)
+
+    def forward(self, source: Tensor, target_input: Tensor) -> Tensor:
+        """Decoder states [batch, T, d]. `logits` or the fused loss turns them into scores."""
+        return self.decode(target_input, self.encode(source))
+
+    def encode(self, source: Tensor) -> DecoderState:
+        """Run the encoder on `source` [batch, S], padded on the right."""
+        real = source != PAD
+        mask = torch.where(real, 0.0, -torch.inf)[:, None, None, :]
+        site = Site("encoder", 0, real.sum(1))
+        x, context = self._embed(source, 0, mask, site)
+        for index, layer in enumerate(self.encoder):
+            x = layer(x, context, site._replace(layer=index))
+        memory = self.encoder_norm(x)
+        read = [layer.get_submodule("cross").read(memory) for layer in self.decoder]  # type: ignore[operator]
+        return DecoderState(read, mask, site.source_lengths, past=[])
+
+    def decode(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        """Continue the target with `tokens` [hypotheses, T], and extend the cache in `state`.
+
+        Every sentence has the same number of hypotheses, in adjacent rows.
+        """
+        start = state.past[0].keys.size(2) if state.past else 0
+        beams = len(tokens) // len(state.source_lengths)
+        site = Site("decoder", 0, state.source_lengths[:, None].expand(-1, beams).flatten())
+        x, context = self._embed(tokens, start, state.source_mask, site)
+        caches = []
+        for index, layer in enumerate(self.decoder):
+            past = state.past[index] if state.past else None
+            x, cache = layer(x, context, site._replace(layer=index), state.source[index], past)
+            caches.append(cache)
+        state.past = caches
+        x = self.decoder_norm(x)
+        return x if self.logit_scale == 1 else x * self.logit_scale
+
+    def logits(self, states: Tensor) -> Tensor:
+        return nn.functional.linear(states, self.embedding.weight)
+
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def _embed(
+        self, tokens: Tensor, start: int, source_mask: Tensor, site: Site
+    ) -> tuple[Tensor, Context]:
+        end, limit = start + tokens.size(1), self.scheme.max_positions
+        if limit is not None and end > limit:
+            raise PoslabError(f"{end} positions are needed, but position.max_positions={limit}.")
+        positions = torch.arange(end, device=tokens.device)
+        context = Context(self.scheme, positions[start:], positions, source_mask)
+        h = self.embedding(tokens, self.scheme.embed(context.positions, site))
+        return self.dropout(h), context
+
+
+@contextmanager
+def _stream(seed: int, part: str) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_seed(seed, "init", part))
+        yield

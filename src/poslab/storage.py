@@ -1,0 +1,64 @@
+"""Writing files so that a kill or a full disk loses nothing, and reading versioned ones."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from poslab.errors import PoslabError
+
+# The version of everything in a run folder. docs/run-folder.md says when it changes.
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write aside, sync, then rename: `path` is always the old file or the whole new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    aside = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with aside.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        aside.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        aside.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what killed writers left below `folder`. The caller must hold its lock."""
+    for path in folder.rglob(".*.partial"):
+        path.unlink()
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write `content` with the format version in front."""
+    versioned = {"format_version": FORMAT_VERSION, **content}
+    write_atomically(path, json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read what `write_json` wrote."""
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise PoslabError(f"{path} is damaged: {error}") from error
+    check_version(content.get("format_version") if isinstance(content, dict) else None, path)
+    return content
+
+
+class NewerFormat(PoslabError):
+    """A file comes from a later poslab. It is not damaged and must not be replaced."""
+
+
+def check_version(version: object, path: Path) -> None:
+    """Refuse a file that this version of poslab could misread."""
+    if not isinstance(version, int):
+        raise PoslabError(f"{path} has no format_version, so poslab did not write it")
+    if version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{path} has format version {version}, and this poslab reads up to version "
+            f"{FORMAT_VERSION}. Upgrade poslab."
+        )

@@ -1,0 +1,1 @@
+"""Where a run reports its progress: the terminal and W&B."""

@@ -1,0 +1,93 @@
+"""The output layer and the label-smoothed loss in one pass, a few rows at a time."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from poslab.data.batching import Batch
+from poslab.model.transformer import Transformer
+
+# Logits held at once. A CPU wants them near its cache, and a GPU wants few large kernels.
+_CHUNK_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
+
+
+class BatchLoss(nn.Module):
+    """A model with its loss, as one module so that DistributedDataParallel can wrap both."""
+
+    def __init__(self, model: Transformer, smoothing: float) -> None:
+        super().__init__()
+        self.model, self.smoothing = model, smoothing
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The smoothed loss and the plain negative log-likelihood, summed over real tokens."""
+        states = self.model(batch.source, batch.target_input).flatten(0, 1)
+        if len(batch.real) < len(states):
+            states = states.index_select(0, batch.real)
+        return fused_loss(states, self.model.embedding.weight, batch.labels, self.smoothing)
+
+
+def fused_loss(
+    states: Tensor, weight: Tensor, labels: Tensor, smoothing: float, rows: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Summed `cross_entropy(states @ weight.T, labels)`, with and without label smoothing.
+
+    Only `rows` rows of logits exist at a time. The second result has no gradient.
+    """
+    device = states.device.type
+    half = torch.is_autocast_enabled(device)
+    dtype = torch.get_autocast_dtype(device) if half else weight.dtype
+    rows = rows or max(256, _CHUNK_ELEMENTS[device] // len(weight))
+    training = torch.is_grad_enabled()
+    with torch.autocast(device, enabled=False):
+        return _FusedLoss.apply(states, weight, labels, smoothing, rows, dtype, training)
+
+
+class _FusedLoss(torch.autograd.Function):
+    """Computes the gradients in the forward pass, while each chunk's logits are at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        states: Tensor,  # [tokens, d]
+        weight: Tensor,  # [vocabulary, d]
+        labels: Tensor,  # [tokens]
+        smoothing: float,
+        rows: int,
+        dtype: torch.dtype,
+        training: bool,
+    ) -> tuple[Tensor, Tensor]:
+        states = states.to(weight.dtype)
+        cast_states, cast_weight = states.to(dtype), weight.to(dtype)
+        nll, label_logits = weight.new_zeros(()), weight.new_zeros(())
+        state_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
+        for start in range(0, len(states), rows):
+            chunk, label = cast_states[start : start + rows], labels[start : start + rows, None]
+            logits = (chunk @ cast_weight.T).to(weight.dtype)
+            label_logit, peak = logits.gather(1, label), logits.amax(1, keepdim=True)
+            # The softmax is done in place and left unnormalised: dividing the two small
+            # matrices by its sum saves a pass over the large one.
+            exps = logits.sub_(peak).exp_()
+            total = exps.sum(1, keepdim=True)
+            nll += (total.log() + peak - label_logit).sum()
+            label_logits += label_logit.sum()
+            if training:
+                error = exps.scatter_add_(1, label, total * (smoothing - 1)).to(dtype)
+                torch.div(error @ cast_weight, total, out=state_grad[start : start + rows])
+                weight_grad += error.T @ (chunk / total).to(dtype)
+
+        # The uniform part of the smoothed target needs no pass over the logits: their mean is
+        # the product of a state with the mean row of the weights.
+        mean_row, state_sum = weight.mean(0), states.sum(0)
+        loss = nll + smoothing * (label_logits - state_sum @ mean_row)
+        if training:
+            state_grad -= smoothing * mean_row
+            weight_grad -= smoothing / len(weight) * state_sum
+            ctx.save_for_backward(state_grad, weight_grad)
+        ctx.mark_non_differentiable(nll)
+        return loss, nll
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        state_grad, weight_grad = ctx.saved_tensors
+        return state_grad * grads[0], weight_grad * grads[0], None, None, None, None, None

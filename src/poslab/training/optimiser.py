@@ -1,0 +1,79 @@
+"""Adam or Muon, with the learning rate as a function of the step."""
+
+import torch
+from torch import Tensor
+
+from poslab.config import Config
+from poslab.model.transformer import Transformer
+from poslab.training.muon import Muon
+
+
+def warmup_steps(config: Config) -> int:
+    share = round(config.optim.warmup_share * config.train.max_steps)
+    return config.optim.warmup_steps or max(1, share)
+
+
+def peak_rate(config: Config) -> float:
+    """Adam's highest rate. Without `optim.lr` it is that of the paper's formula."""
+    return config.optim.lr or (config.model.d_model * warmup_steps(config)) ** -0.5
+
+
+def rate_factor(config: Config, step: int) -> float:
+    """The share of the peak rate at `step`, counted from 1."""
+    warmup, last = warmup_steps(config), config.train.max_steps
+    if step <= warmup:
+        return step / warmup
+    if config.optim.schedule == "inverse_sqrt":
+        return (warmup / step) ** 0.5
+    return (last + 1 - step) / (last + 1 - warmup)
+
+
+class Optimiser:
+    """With `optim.name=muon`, Muon takes the layers' matrices and Adam everything else."""
+
+    def __init__(self, model: Transformer, config: Config, dtype: torch.dtype) -> None:
+        self._config, settings = config, config.optim
+        self._parameters = dict(model.named_parameters())
+        layers = [*model.encoder.parameters(), *model.decoder.parameters()]
+        matrices = [parameter for parameter in layers if parameter.dim() == 2]
+        taken = set(map(id, matrices))
+        # No decay here: it would shrink table rows that training never reaches.
+        others = [parameter for parameter in model.parameters() if id(parameter) not in taken]
+        groups = [{"params": others, "weight_decay": 0.0}]
+        self._parts: list[tuple[torch.optim.Optimizer, float]] = []
+        if settings.name == "muon":
+            muon = Muon(matrices, settings.muon_lr, settings.weight_decay, dtype)
+            self._parts.append((muon, settings.muon_lr))
+        else:
+            groups.append({"params": matrices, "weight_decay": settings.weight_decay})
+        adam = torch.optim.AdamW(groups, betas=settings.betas, eps=settings.eps, fused=True)
+        self._parts.append((adam, peak_rate(config)))
+
+    def step(self, step: int) -> None:
+        """Apply the gradients at the rate for `step`, and clear them."""
+        for optimiser, peak in self._parts:
+            for group in optimiser.param_groups:
+                group["lr"] = peak * rate_factor(self._config, step)
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        """The moments, as `parameter name/moment name`."""
+        return {
+            f"{name}/{key}": value
+            for name, parameter in self._parameters.items()
+            for optimiser, _ in self._parts
+            for key, value in optimiser.state.get(parameter, {}).items()
+        }
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        owners = {
+            id(parameter): optimiser
+            for optimiser, _ in self._parts
+            for group in optimiser.param_groups
+            for parameter in group["params"]
+        }
+        for entry, value in state.items():
+            name, key = entry.split("/")
+            parameter = self._parameters[name]
+            owners[id(parameter)].state[parameter][key] = value.to(parameter.device, copy=True)
