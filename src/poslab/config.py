@@ -33,6 +33,7 @@ OPERATIONAL_KEYS = (
     "data.cache_dir",
     "train.threads",
     "train.device",
+    "train.kernels",
     "train.checkpoint_every",
     "train.log_every",
 )
@@ -143,6 +144,7 @@ class TrainConfig(Section):
     log_every: PositiveInt = 50
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    kernels: Literal["auto", "plain"] = "auto"
     threads: PositiveInt | None = None
 
     @model_validator(mode="after")

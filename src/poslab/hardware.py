@@ -10,17 +10,21 @@ import torch
 
 from poslab.config import TrainConfig
 from poslab.errors import PoslabError
+from poslab.kernels.library import use_kernels
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     dtype: torch.dtype
+    kernels: bool = False
 
     @classmethod
     def select(cls, config: TrainConfig) -> "Hardware":
         """Resolve `auto` for this machine, and set up the process's threads and allocator."""
         _keep_freed_memory()
+        # Room for the generated code of every batch shape. The default holds too few.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048")
         if config.threads:
             torch.set_num_threads(config.threads)
         if config.device == "cuda" and not torch.cuda.is_available():
@@ -32,10 +36,11 @@ class Hardware:
         half = config.precision == "bfloat16" or (
             config.precision == "auto" and has_native_bfloat16(device)
         )
-        return cls(device, torch.bfloat16 if half else torch.float32)
+        kernels = use_kernels(config.kernels == "auto" and device.type == "cpu")
+        return cls(device, torch.bfloat16 if half else torch.float32, kernels)
 
     def autocast(self) -> torch.autocast:
-        """Matrix products in the chosen precision. Weights and sums stay float32."""
+        """Matrix products in the chosen precision. The weights and their updates stay float32."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     def describe(self) -> dict[str, Any]:
@@ -46,6 +51,7 @@ class Hardware:
             "system": platform.system(),
             "threads": torch.get_num_threads(),
             "precision": str(self.dtype).removeprefix("torch."),
+            "kernels": "compiled" if self.kernels else "plain",
         }
 
 

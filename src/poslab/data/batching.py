@@ -12,6 +12,9 @@ from poslab.data.encoded import EncodedPairs
 from poslab.data.symbols import BOS, PAD
 from poslab.seeds import stream_seed
 
+# A CPU generates code for each new shape of a matrix product, so fewer shapes are faster.
+_ROW_MULTIPLE = 8
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -55,6 +58,8 @@ class StepPlan:
         while start < len(order):
             ends = (np.searchsorted(t, t[start] + self._batch_tokens, "right") for t in totals)
             end = max(start + 1, int(min(ends)) - 1)
+            if end - start >= 4 * _ROW_MULTIPLE and end < len(order):
+                end -= (end - start) % _ROW_MULTIPLE
             batches.append(order[start:end])
             start = end
         return [batches[index] for index in rng.permutation(len(batches))]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import shutil
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -12,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from poslab.cache import cache_root
 from poslab.config import DataConfig
 from poslab.data.builtin import open_builtin
 from poslab.data.encoded import EncodedPairs, Sequences
@@ -80,7 +80,7 @@ def load_corpus(config: DataConfig) -> Corpus:
         )
     settings = config.model_dump(exclude={"name", "path", "origin", "cache_dir"})
     key = json.dumps([_CACHE_VERSION, version("sentencepiece"), source.digest, settings])
-    folder = cache_root(config) / hashlib.sha256(key.encode()).hexdigest()[:24]
+    folder = cache_root(config.cache_dir) / hashlib.sha256(key.encode()).hexdigest()[:24]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not _is_whole(folder):
@@ -93,11 +93,6 @@ def load_corpus(config: DataConfig) -> Corpus:
         {name: TextSet(**fields) for name, fields in stored["sets"].items()},
         stored["summary"],
     )
-
-
-def cache_root(config: DataConfig) -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "poslab"
-    return Path(config.cache_dir or os.environ.get("POSLAB_CACHE") or default).expanduser()
 
 
 def _prepare(source: Source, config: DataConfig, folder: Path) -> None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
+from poslab.kernels.attention import attend
 from poslab.model.positions import PositionScheme, Site
 
 
@@ -41,6 +41,14 @@ class SelfAttention(nn.Module):
         self, x: Tensor, context: Context, site: Site, past: KeyValues | None = None
     ) -> tuple[Tensor, KeyValues]:
         """Attend over `past` and `x` [batch, T, d], and return the extended cache too."""
+        queries, keys, values, mask, causal = self.prepare(x, context, site, past)
+        mixed = attend(queries, keys, values, mask, causal)
+        return self.output(mixed.transpose(1, 2).flatten(2)), KeyValues(keys, values)
+
+    def prepare(
+        self, x: Tensor, context: Context, site: Site, past: KeyValues | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, bool]:
+        """The arguments of `attend`."""
         scheme, positions = context.scheme, context.positions
         queries, keys, values = _split_heads(self.project(x), 3, self.heads)
         queries = scheme.transform(queries, positions, site)
@@ -57,12 +65,7 @@ class SelfAttention(nn.Module):
         elif len(positions) > 1:
             future = context.key_positions > positions[:, None]
             mask = torch.where(future, -torch.inf, 0.0 if mask is None else mask)
-        if mask is not None:
-            # The fused kernels take a mask only with four axes and the queries' type.
-            mask = mask.to(queries.dtype)[(None,) * (4 - mask.dim())]
-
-        mixed = scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
-        return self.output(mixed.transpose(1, 2).flatten(2)), KeyValues(keys, values)
+        return queries, keys, values, mask, causal
 
 
 class CrossAttention(nn.Module):
@@ -81,8 +84,7 @@ class CrossAttention(nn.Module):
         # The beams of a sentence become extra queries, so its keys are never copied per beam.
         by_sentence = x.reshape(len(source.keys), -1, x.size(-1))
         (queries,) = _split_heads(self.query(by_sentence), 1, self.heads)
-        mask = mask.to(queries.dtype)
-        mixed = scaled_dot_product_attention(queries, source.keys, source.values, mask)
+        mixed = attend(queries, source.keys, source.values, mask, causal=False)
         return self.output(mixed.transpose(1, 2).reshape(x.shape))
 
 

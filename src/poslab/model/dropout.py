@@ -1,10 +1,20 @@
 """Dropout with masks that are cheap to draw on a CPU."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 _LEVELS = 2**16
+
+
+class Mask(NamedTuple):
+    """Elements whose draw reaches the threshold are kept, and multiplied by the scale."""
+
+    draws: Tensor
+    threshold: int
+    scale: float
 
 
 class Dropout(nn.Module):
@@ -22,12 +32,18 @@ class Dropout(nn.Module):
     def reseed(self, seed: int) -> None:
         self._words = np.random.SFC64(seed)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def draw(self, x: Tensor) -> Mask | None:
+        """The next mask, for `x` on a CPU. None if nothing is to be dropped."""
         if not self.training or not self.rate:
-            return x
-        if x.device.type != "cpu":
-            return nn.functional.dropout(x, self.rate)
+            return None
         dropped = min(round(self.rate * _LEVELS), _LEVELS - 1)
         draws = self._words.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()]
-        keep = torch.from_numpy(draws).view(x.shape).float().ge_(dropped - _LEVELS // 2)
-        return x * keep.mul_(_LEVELS / (_LEVELS - dropped))
+        return Mask(torch.from_numpy(draws), dropped - _LEVELS // 2, _LEVELS / (_LEVELS - dropped))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu:
+            return nn.functional.dropout(x, self.rate, self.training)
+        if (mask := self.draw(x)) is None:
+            return x
+        keep = mask.draws.view(x.shape).float().ge_(mask.threshold).mul_(mask.scale)
+        return (x * keep).to(x.dtype)

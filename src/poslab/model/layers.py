@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from poslab.config import ModelConfig
+from poslab.kernels.residual import add_and_norm
 from poslab.model.attention import Context, CrossAttention, KeyValues, SelfAttention
 from poslab.model.dropout import Dropout
 from poslab.model.positions import Site
@@ -18,11 +19,10 @@ class Residual(nn.Module):
         self.pre_norm = config.norm == "pre"
 
     def enter(self, x: Tensor) -> Tensor:
-        return self.norm(x) if self.pre_norm else x
+        return add_and_norm(x, None, self.dropout, self.norm) if self.pre_norm else x
 
     def leave(self, x: Tensor, branch: Tensor) -> Tensor:
-        x = x + self.dropout(branch)
-        return x if self.pre_norm else self.norm(x)
+        return add_and_norm(x, branch, self.dropout, None if self.pre_norm else self.norm)
 
 
 class FeedForward(nn.Module):

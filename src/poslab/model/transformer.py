@@ -110,7 +110,10 @@ class Transformer(nn.Module):
         positions = torch.arange(end, device=tokens.device)
         context = Context(self.scheme, positions[start:], positions, source_mask)
         h = self.embedding(tokens, self.scheme.embed(context.positions, site))
-        return self.dropout(h), context
+        h = self.dropout(h)
+        if h.is_cpu and torch.is_autocast_enabled("cpu"):
+            h = h.to(torch.get_autocast_dtype("cpu"))  # once, in place of a cast in every branch
+        return h, context
 
 
 @contextmanager

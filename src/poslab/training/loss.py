@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from poslab.data.batching import Batch
+from poslab.kernels.softmax_error import softmax_error
 from poslab.model.transformer import Transformer
 
 # Logits held at once. A CPU wants them near its cache, and a GPU wants few large kernels.
@@ -37,7 +38,7 @@ def fused_loss(
     device = states.device.type
     half = torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if half else weight.dtype
-    rows = rows or max(256, _CHUNK_ELEMENTS[device] // len(weight))
+    rows = rows or max(1, _CHUNK_ELEMENTS[device] // len(weight) // 256) * 256
     training = torch.is_grad_enabled()
     with torch.autocast(device, enabled=False):
         return _FusedLoss.apply(states, weight, labels, smoothing, rows, dtype, training)
@@ -61,20 +62,16 @@ class _FusedLoss(torch.autograd.Function):
         cast_states, cast_weight = states.to(dtype), weight.to(dtype)
         nll, label_logits = weight.new_zeros(()), weight.new_zeros(())
         state_grad, weight_grad = torch.empty_like(states), torch.zeros_like(weight)
+        buffer = cast_states.new_empty(min(rows, len(states)), len(weight))
         for start in range(0, len(states), rows):
-            chunk, label = cast_states[start : start + rows], labels[start : start + rows, None]
-            logits = (chunk @ cast_weight.T).to(weight.dtype)
-            label_logit, peak = logits.gather(1, label), logits.amax(1, keepdim=True)
-            # The softmax is done in place and left unnormalised: dividing the two small
-            # matrices by its sum saves a pass over the large one.
-            exps = logits.sub_(peak).exp_()
-            total = exps.sum(1, keepdim=True)
-            nll += (total.log() + peak - label_logit).sum()
-            label_logits += label_logit.sum()
+            chunk, label = cast_states[start : start + rows], labels[start : start + rows]
+            logits = torch.mm(chunk, cast_weight.T, out=buffer[: len(chunk)])
+            error, row_nll, row_logits = softmax_error(logits, label, 1 - smoothing)
+            nll += row_nll.sum()
+            label_logits += row_logits.sum()
             if training:
-                error = exps.scatter_add_(1, label, total * (smoothing - 1)).to(dtype)
-                torch.div(error @ cast_weight, total, out=state_grad[start : start + rows])
-                weight_grad += error.T @ (chunk / total).to(dtype)
+                state_grad[start : start + rows] = error @ cast_weight
+                weight_grad += error.T @ chunk
 
         # The uniform part of the smoothed target needs no pass over the logits: their mean is
         # the product of a state with the mean row of the weights.
