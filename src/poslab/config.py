@@ -27,7 +27,9 @@ Language = Annotated[Text, BeforeValidator(lambda v: "no" if v is False else v)]
 OPERATIONAL_KEYS = (
     "run_dir",
     "output_dir",
+    "variant",
     "wandb.",
+    "study.",
     "data.path",
     "data.origin",
     "data.cache_dir",
@@ -120,6 +122,14 @@ class DataConfig(Section):
         return self
 
 
+class LengthConfig(Section):
+    limit: Annotated[int, Field(ge=4, le=500)] | None = None
+    capped: bool = True
+    held_out: PositiveInt = 100
+    join_share: NonNegativeFloat = 0.25
+    joins: tuple[Annotated[int, Field(ge=2, le=16)], ...] = (2, 3, 4)
+
+
 class OptimConfig(Section):
     name: Literal["adam", "muon"] = "adam"
     lr: PositiveFloat | None = 2e-3
@@ -163,6 +173,7 @@ class EvalConfig(Section):
     max_length_ratio: PositiveFloat = 1.0
     max_length_extra: NonNegativeInt = 50
     batch_tokens: PositiveInt = 3000
+    diagnostics: bool = True
 
     def output_cap(self, source_pieces: int) -> int:
         """The most pieces that the translation of a source of this length may have."""
@@ -184,11 +195,13 @@ class Config(Section):
     seed: NonNegativeInt = 1
     run_dir: Text | None = None
     output_dir: Text = "runs"
+    variant: Text | None = None
     # `name`, `_target_` and whatever arguments that class takes. The class checks them.
     position: dict[str, Any]
     scaling: ScalingConfig = ScalingConfig()
     model: ModelConfig = ModelConfig()
     data: DataConfig = DataConfig()
+    length: LengthConfig = LengthConfig()
     optim: OptimConfig = OptimConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
@@ -203,8 +216,13 @@ class Config(Section):
 
     @property
     def arm(self) -> str:
-        """The two switches of row (E), as a label."""
-        return f"{self.position['name']}-{self.scaling.name}"
+        """The two switches of row (E), and the name of any other variation, as a label."""
+        switches = f"{self.position['name']}-{self.scaling.name}"
+        return f"{switches},{self.variant}" if self.variant else switches
+
+    @property
+    def label(self) -> str:
+        return f"{self.arm} seed {self.seed}"
 
     def identity(self) -> dict[str, Any]:
         """The settings that make this run what it is, by dotted key."""
@@ -226,6 +244,20 @@ def parse_config(settings: Mapping[str, Any]) -> Config:
         return Config.model_validate(settings)
     except ValidationError as error:
         raise bad_setting(error, known=list(flatten(default_settings()))) from None
+
+
+def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
+    """A checked copy with other values for these dotted keys."""
+    settings = config.model_dump(mode="json")
+    for key, value in flatten(overrides).items():
+        *sections, name = key.split(".")
+        section = settings
+        for part in sections:
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise BadSetting(f"There is no setting '{key}'.", key)
+        section[name] = value
+    return parse_config(settings)
 
 
 def default_settings() -> dict[str, Any]:

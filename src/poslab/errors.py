@@ -16,7 +16,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to `word`, or all of them if none is near."""
     options = sorted(choices)
     nearest = difflib.get_close_matches(word.lower(), options, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(options)}."
+    if nearest:
+        return f"Did you mean '{nearest[0]}'?"
+    return (
+        f"Choose from: {', '.join(options)}." if len(options) < 25 else "See docs/configuration.md."
+    )
 
 
 def explain(error: BaseException) -> str:

@@ -20,7 +20,7 @@ class Interrupted(BaseException):
 class _Requests:
     signal = 0
     time = 0.0
-    deferring = 0
+    deferring = False
 
 
 def install() -> None:
@@ -35,14 +35,19 @@ def requested() -> int:
     return _Requests.signal
 
 
+def defer(wanted: bool) -> None:
+    """While deferred, a first signal only sets `requested()`. A second one still stops at once."""
+    _Requests.deferring = wanted
+
+
 @contextmanager
-def deferred() -> Iterator[None]:
-    """Within the block a first signal only sets `requested()`. A second one still stops it."""
-    _Requests.deferring += 1
+def deferred(wanted: bool = True) -> Iterator[None]:
+    before = _Requests.deferring
+    defer(wanted)
     try:
         yield
     finally:
-        _Requests.deferring -= 1
+        defer(before)
 
 
 def _handle(number: int, frame: FrameType | None) -> None:

@@ -51,7 +51,9 @@ class RecordReader:
         for fields in (nested, record):
             if isinstance(fields, Mapping) and (keys := self._find(tuple(fields), where)):
                 return _text(fields, keys[0], where), _text(fields, keys[1], where)
-        raise missing_columns(nested if isinstance(nested, Mapping) else record, self._config, where)
+        raise missing_columns(
+            nested if isinstance(nested, Mapping) else record, self._config, where
+        )
 
     def _find(self, names: tuple[str, ...], where: str) -> Pair | None:
         if names not in self._keys:

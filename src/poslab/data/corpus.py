@@ -12,14 +12,15 @@ from typing import Any
 from filelock import FileLock
 
 from poslab.cache import cache_root
-from poslab.config import DataConfig
-from poslab.data.builtin import open_builtin
+from poslab.config import DataConfig, LengthConfig
+from poslab.data.builtin import exact_lengths, open_builtin
 from poslab.data.encoded import EncodedPairs, Sequences
 from poslab.data.folder import open_path
 from poslab.data.hub import open_hub
+from poslab.data.lengths import LONG, REACH, bucket_edges, choose_long_pairs
 from poslab.data.multi30k import download_multi30k
 from poslab.data.prepare import encode_training_pairs, learn_tokenizer
-from poslab.data.sets import TextSet, complete_splits
+from poslab.data.sets import TextSet, complete_splits, without_sources
 from poslab.data.source import TRAIN, Source, digest_files
 from poslab.data.tokenizer import Tokenizer
 from poslab.errors import PoslabError
@@ -35,8 +36,15 @@ _CACHE_VERSION = 1
 class Corpus:
     tokenizer: Tokenizer
     train: EncodedPairs
-    sets: dict[str, TextSet]  # the validation set and every test set
+    sets: dict[str, TextSet]  # the validation set, every test set, and any long pairs set aside
     summary: dict[str, Any]  # what was read and dropped, and the fingerprints
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Runs are comparable only if all of these agree."""
+        sets = {f"set {name}": text.fingerprint for name, text in self.sets.items()}
+        train = self.summary["train"]["fingerprint"]
+        return {"tokenizer": self.tokenizer.fingerprint, "train": train, **sets}
 
     def describe(self, config: DataConfig) -> list[str]:
         """What a user should know about the data before trusting a score."""
@@ -52,17 +60,19 @@ class Corpus:
                 line += f", split from the training data (data.seed={config.seed})"
             if counts["empty_rows"]:
                 line += f", {counts['empty_rows']:,} empty rows left out"
-            lines.append(f"{line}; {counts['sources_in_training']:,} sources also occur in training")
+            lines.append(
+                f"{line}; {counts['sources_in_training']:,} sources also occur in training"
+            )
         lines.append(f"vocabulary: {len(self.tokenizer):,} pieces")
         if len(self.tokenizer) < config.vocab_size:
             lines[-1] += f", all that this corpus allows (data.vocab_size={config.vocab_size})"
         return lines
 
 
-def open_source(config: DataConfig) -> Source:
+def open_source(config: DataConfig, limit: int | None = None) -> Source:
     """The corpus that `config` names. A failure is an error, never a reason to use other data."""
     if config.name == "builtin":
-        return open_builtin(config)
+        return open_builtin(config, REACH * (limit or 0))
     if config.path is not None:
         return open_path(Path(config.path).expanduser(), config)
     if config.name == "files":
@@ -70,22 +80,23 @@ def open_source(config: DataConfig) -> Source:
     return download_multi30k(config) if config.name == "multi30k" else open_hub(config)
 
 
-def load_corpus(config: DataConfig) -> Corpus:
+def load_corpus(config: DataConfig, length: LengthConfig) -> Corpus:
     """Prepare the corpus, or open the cached result. Parallel jobs wait for the first."""
-    source = open_source(config)
+    source = open_source(config, length.limit)
     if TRAIN not in source.splits:
         raise PoslabError(
             f"{config.path or config.hub_id} has no training data: expected train.{config.source} "
             f"and train.{config.target}, or a train.csv, .tsv, .jsonl or .parquet."
         )
     settings = config.model_dump(exclude={"name", "path", "origin", "cache_dir"})
+    settings["long"] = length.limit and [length.limit, length.held_out]
     key = json.dumps([_CACHE_VERSION, version("sentencepiece"), source.digest, settings])
     folder = cache_root(config.cache_dir) / hashlib.sha256(key.encode()).hexdigest()[:24]
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not _is_whole(folder):
             log.info("Preparing the corpus in %s", folder)
-            _prepare(source, config, folder)
+            _prepare(source, config, length, folder)
     stored = json.loads((folder / "corpus.json").read_bytes())
     return Corpus(
         Tokenizer((folder / "tokenizer.model").read_bytes()),
@@ -95,16 +106,27 @@ def load_corpus(config: DataConfig) -> Corpus:
     )
 
 
-def _prepare(source: Source, config: DataConfig, folder: Path) -> None:
+def _prepare(source: Source, config: DataConfig, length: LengthConfig, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     splits, split_off = complete_splits(source.splits, config.seed)
     sets = {
         name: TextSet.from_pairs(split(), name) for name, split in splits.items() if name != TRAIN
     }
-    tokenizer = learn_tokenizer(splits[TRAIN], config)
+    train = splits[TRAIN]
+    tokenizer, long = learn_tokenizer(train, config), []
+    if length.limit and config.name == "builtin":
+        long = exact_lengths(config, tokenizer, bucket_edges(length.limit), length.held_out)
+    elif length.limit:
+        # The first tokenizer only measures. The real one never sees the pairs set aside.
+        long = choose_long_pairs(train, tokenizer, length.limit, length.held_out, config.seed)
+    if long:
+        sets[LONG], set_aside = TextSet.from_pairs(long, LONG), {source for source, _ in long}
+        train = without_sources(train, set_aside)
+        tokenizer = learn_tokenizer(train, config)
+        split_off += [] if config.name == "builtin" else [LONG]
     write_atomically(folder / "tokenizer.model", tokenizer.model)
     stems = (folder / "source", folder / "target")
-    summary = encode_training_pairs(splits[TRAIN], tokenizer, sets, config.max_tokens, stems)
+    summary = encode_training_pairs(train, tokenizer, sets, config.max_tokens, stems)
     summary["split_from_training"] = split_off
     stored = {"summary": summary, "sets": {name: asdict(text) for name, text in sets.items()}}
     write_atomically(folder / "corpus.json", json.dumps(stored))

@@ -42,6 +42,15 @@ class Sequences:
         result[real] = self.ids[(self._starts[indexes, None] + offsets)[real]]
         return result
 
+    def joined(self, indexes: np.ndarray, sizes: np.ndarray) -> "Sequences":
+        """New sentences, each made of the next `sizes[i]` of `indexes` with one EOS at the end."""
+        ends = np.cumsum(sizes)
+        lengths = self.lengths[indexes] - 1
+        lengths[ends - 1] += 1
+        shifts = self._starts[indexes] - (np.cumsum(lengths) - lengths)
+        ids = self.ids[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
+        return Sequences(ids, np.add.reduceat(lengths, ends - sizes))
+
 
 @dataclass(frozen=True)
 class EncodedPairs:
@@ -50,6 +59,11 @@ class EncodedPairs:
 
     def __len__(self) -> int:
         return len(self.source.lengths)
+
+    @property
+    def longest(self) -> tuple[int, int]:
+        """The most positions that a source and a target take."""
+        return int(self.source.lengths.max()), int(self.target.lengths.max())
 
     def widths(self, indexes: np.ndarray) -> np.ndarray:
         """The length of each pair's longer side."""

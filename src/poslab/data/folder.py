@@ -66,8 +66,10 @@ def _find_splits(folder: Path, config: DataConfig) -> dict[str, list[Path]]:
     by_stem: dict[str, list[Path]] = defaultdict(list)
     for path in sorted(folder.iterdir()):
         stem, kind = _parts(path)
-        if not path.is_dir() and kind in (*languages, *_TABLE_READERS) and split_name(
-            _SHARD.sub("", stem)
+        if (
+            not path.is_dir()
+            and kind in (*languages, *_TABLE_READERS)
+            and split_name(_SHARD.sub("", stem))
         ):
             by_stem[_SHARD.sub("", stem)].append(path)
     named = name_splits(by_stem, str(folder))

@@ -45,7 +45,7 @@ def encode_training_pairs(
     evaluated = {source for text in sets.values() for source in text.sources}
     leaked: set[str] = set()
     digest, kept = hashlib.sha256(), 0
-    for chunk in _chunks(train()):
+    for chunk in chunks(train()):
         sources, targets = (tokenizer.encode(side) for side in zip(*chunk, strict=True))
         usable = []
         for index, (source, target) in enumerate(chunk):
@@ -82,6 +82,6 @@ def encode_training_pairs(
     }
 
 
-def _chunks(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
+def chunks(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
     while chunk := list(islice(pairs, _PAIRS_AT_ONCE)):
         yield chunk

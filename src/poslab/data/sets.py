@@ -43,6 +43,10 @@ class TextSet:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def without_sources(split: Split, sources: set[str]) -> Split:
+    return lambda: (pair for pair in split() if pair[0] not in sources)
+
+
 def complete_splits(splits: dict[str, Split], seed: int) -> tuple[dict[str, Split], list[str]]:
     """Take a missing validation or test set out of the training data, and name those taken.
 
@@ -69,12 +73,14 @@ def complete_splits(splits: dict[str, Split], seed: int) -> tuple[dict[str, Spli
     distinct = total if len(lowest) == HELD_OUT_MOST * len(missing) else len(lowest)
     size = max(1, min(HELD_OUT_MOST, int(HELD_OUT_SHARE * distinct)))
     if distinct <= size * len(missing):
-        raise PoslabError(f"{distinct} usable pairs are too few to split off {' and '.join(missing)}.")
+        raise PoslabError(
+            f"{distinct} usable pairs are too few to split off {' and '.join(missing)}."
+        )
 
     ranked = [(source, chosen[source]) for _, source in sorted(lowest, reverse=True)]
     held_out = {source for source, _ in ranked[: size * len(missing)]}
     result = dict(splits)
-    result[TRAIN] = lambda: (pair for pair in train() if pair[0] not in held_out)
+    result[TRAIN] = without_sources(train, held_out)
     for index, name in enumerate(missing):
         result[name] = partial(iter, ranked[index * size : (index + 1) * size])  # type: ignore[assignment]
     return result, missing

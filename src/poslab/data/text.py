@@ -41,12 +41,17 @@ def clean(text: str) -> str:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file, unpacking it if it is gzipped. Its content decides, not its name."""
+    with path.open("rb") as file, unpacked(file, str(path)) as content:
+        yield content
+
+
+@contextmanager
+def unpacked(file: IO[bytes], name: str) -> Iterator[IO[bytes]]:
     try:
-        with path.open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if packed else file
+        packed = cast(io.BufferedReader, file).peek(2)[:2] == b"\x1f\x8b"
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if packed else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise PoslabError(f"{path}: the gzip file is damaged or cut short ({error})") from error
+        raise PoslabError(f"{name}: the gzip file is damaged or cut short ({error})") from error
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -103,7 +108,9 @@ def read_aligned(paths: list[Path], encoding: str | None = None) -> Iterator[tup
             unequal = True
     if unequal:
         sizes = ", ".join(f"{path} has {n:,}" for path, n in zip(paths, counts, strict=True))
-        raise PoslabError(f"Unequal numbers of lines: {sizes}. Line n of each must belong together.")
+        raise PoslabError(
+            f"Unequal numbers of lines: {sizes}. Line n of each must belong together."
+        )
 
 
 class _Rejoined(io.RawIOBase):

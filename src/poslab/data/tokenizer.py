@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import sentencepiece
 
@@ -19,6 +20,13 @@ class Tokenizer:
     def __init__(self, model: bytes) -> None:
         self.model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    @classmethod
+    def read(cls, path: Path) -> "Tokenizer":
+        try:
+            return cls(path.read_bytes() or b"empty")  # SentencePiece would accept no bytes at all
+        except (RuntimeError, ValueError):
+            raise PoslabError(f"{path} is damaged: it is not a SentencePiece model.") from None
 
     @classmethod
     def train(cls, sentences: Iterable[str], vocab_size: int) -> "Tokenizer":

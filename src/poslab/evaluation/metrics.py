@@ -1,5 +1,6 @@
 """BLEU and chrF from sacreBLEU, on detokenised text."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,18 @@ def bleu_metric(language: str | None) -> BLEU:
         raise PoslabError(
             f"BLEU for '{code}' needs its own tokeniser: pip install 'sacrebleu[{code}]'"
         ) from None
+
+
+def script_language(references: Sequence[str]) -> str | None:
+    """Chinese, Japanese or Korean, if the script says so. Each needs its own tokeniser."""
+    letters = "".join(filter(str.isalpha, "".join(references[:1000])))
+    han, kana, hangul = (
+        len(re.findall(f"[{block}]", letters))
+        for block in ("\u4e00-\u9fff", "\u3040-\u30ff", "\uac00-\ud7a3")
+    )
+    if 3 * (han + kana + hangul) <= len(letters):
+        return None
+    return "ko" if hangul > han + kana else "ja" if 10 * kana > han else "zh"
 
 
 def score_corpus(

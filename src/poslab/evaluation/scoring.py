@@ -15,7 +15,7 @@ class ScoredSet:
     text: TextSet
     hypotheses: list[str]
     scores: dict[str, Any]
-    counts: dict[str, np.ndarray]  # one row per sentence, and no text
+    counts: dict[str, np.ndarray]  # one row per sentence or per position, and no text
 
 
 def score_set(translator: Translator, text: TextSet, name: str, language: str) -> ScoredSet:
@@ -23,6 +23,7 @@ def score_set(translator: Translator, text: TextSet, name: str, language: str) -
     translator.check_fits(text, name)
     translations = translator.translate(text.sources, name)
     hypotheses = [translation.text for translation in translations]
+    likelihood = translator.likelihood(text, name)
     counts = {
         "bleu": sentence_counts(hypotheses, text.references, language),
         "source_pieces": np.array([t.source_pieces for t in translations], np.int32),
@@ -30,15 +31,21 @@ def score_set(translator: Translator, text: TextSet, name: str, language: str) -
             [len(ids) for ids in translator.tokenizer.encode(text.references)], np.int32
         ),
         "hit_cap": np.array([t.hit_cap for t in translations]),
+        "position_loss": likelihood.position_loss,
+        "position_pieces": likelihood.position_pieces,
     }
-    scores = score_corpus(hypotheses, text.references, language) | translator.likelihood(text, name)
+    scores = score_corpus(hypotheses, text.references, language) | likelihood.scores()
     scores["cap_hits"] = int(counts["hit_cap"].sum())
     return ScoredSet(text, hypotheses, scores, counts)
 
 
 def validate(translator: Translator, text: TextSet, name: str, language: str) -> dict[str, float]:
     """Loss, perplexity and BLEU during training. Greedy search keeps it cheap."""
+    bleu = greedy_bleu(translator, text, name, language)
+    return translator.likelihood(text, name).scores() | {"bleu": bleu}
+
+
+def greedy_bleu(translator: Translator, text: TextSet, name: str, language: str) -> float:
     greedy = replace(translator, settings=translator.settings.model_copy(update={"beam": 1}))
     hypotheses = [translation.text for translation in greedy.translate(text.sources, name)]
-    bleu = bleu_metric(language).corpus_score(hypotheses, [text.references]).score
-    return {**translator.likelihood(text, name), "bleu": bleu}
+    return bleu_metric(language).corpus_score(hypotheses, [text.references]).score

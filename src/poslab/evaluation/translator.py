@@ -12,13 +12,14 @@ from poslab.config import EvalConfig
 from poslab.data.batching import Batch, by_length
 from poslab.data.encoded import EncodedPairs, Sequences
 from poslab.data.sets import TextSet
+from poslab.data.symbols import EOS
 from poslab.data.text import clean
 from poslab.data.tokenizer import Tokenizer
 from poslab.errors import PoslabError
 from poslab.evaluation.beam import beam_search
 from poslab.hardware import Hardware
 from poslab.model.transformer import Transformer
-from poslab.training.loss import BatchLoss
+from poslab.training.loss import token_losses
 
 MAX_SENTENCE_PIECES = 4096
 
@@ -27,6 +28,16 @@ class Translation(NamedTuple):
     text: str
     source_pieces: int
     hit_cap: bool
+
+
+class Likelihood(NamedTuple):
+    loss: float  # per real target piece, EOS included
+    # Summed loss and number of pieces at each target position, EOS left out.
+    position_loss: np.ndarray
+    position_pieces: np.ndarray
+
+    def scores(self) -> dict[str, float]:
+        return {"loss": self.loss, "perplexity": math.exp(min(self.loss, 700))}
 
 
 @dataclass(frozen=True)
@@ -49,25 +60,37 @@ class Translator:
             caps = torch.tensor([settings.output_cap(size) for size in sizes], device=device)
             source = torch.from_numpy(sources.padded(group)).to(device)
             with self.hardware.autocast():
-                found = beam_search(self.model, source, caps, settings.beam, settings.length_penalty)
+                found = beam_search(
+                    self.model, source, caps, settings.beam, settings.length_penalty
+                )
             for index, size, best in zip(group, sizes, found, strict=True):
                 text = self.tokenizer.decode(best.ids)
                 results[rows[index]] = Translation(text, size, best.hit_cap)
         return results
 
     @torch.inference_mode()
-    def likelihood(self, text: TextSet, name: str) -> dict[str, float]:
-        """Teacher-forced loss per real target piece, EOS included, without label smoothing."""
-        pairs = EncodedPairs(
+    def likelihood(self, text: TextSet, name: str) -> Likelihood:
+        """Teacher-forced loss, without label smoothing."""
+        pairs, model = self.encode_pairs(text, name), self.model.eval()
+        sums, tokens = np.zeros((2, pairs.longest[1]))
+        total = 0.0
+        for group in by_length(pairs.widths(np.arange(len(pairs))), self.settings.batch_tokens):
+            batch = Batch.of(pairs, group, self.hardware.device)
+            with self.hardware.autocast():
+                states = model(batch.source, batch.target_input).flatten(0, 1)[batch.real]
+                losses = token_losses(states, model.embedding.weight, batch.labels).double().cpu()
+            total += float(losses.sum())
+            inner = (batch.labels != EOS).cpu()
+            positions = (batch.real.cpu() % batch.target_input.size(1))[inner].numpy()
+            np.add.at(sums, positions, losses[inner].numpy())
+            np.add.at(tokens, positions, 1)
+        return Likelihood(total / int(pairs.target.lengths.sum()), sums, tokens)
+
+    def encode_pairs(self, text: TextSet, name: str) -> EncodedPairs:
+        return EncodedPairs(
             Sequences.from_lists(self._encode(text.sources, name, as_source=True)),
             Sequences.from_lists(self._encode(text.references, name, as_source=False)),
         )
-        loss, total = BatchLoss(self.model, smoothing=0.0).eval(), 0.0
-        for group in by_length(pairs.widths(np.arange(len(pairs))), self.settings.batch_tokens):
-            with self.hardware.autocast():
-                total += float(loss(Batch.of(pairs, group, self.hardware.device))[1])
-        mean = total / int(pairs.target.lengths.sum())
-        return {"loss": mean, "perplexity": math.exp(min(mean, 700))}
 
     def check_fits(self, text: TextSet, name: str) -> None:
         """Refuse now a set that would be too long to evaluate after training."""

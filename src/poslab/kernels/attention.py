@@ -10,7 +10,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from poslab.kernels.library import WIDEST_VECTOR, call, fields, serves
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool
+) -> Tensor:
     """softmax(QKᵀ/√d + mask) V, each [batch, heads, T, d_head]. `causal` needs Tq = Tk."""
     dtype = values.dtype
     queries, keys = queries.to(dtype), keys.to(dtype)

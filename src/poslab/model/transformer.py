@@ -38,10 +38,14 @@ class DecoderState:
 
 
 class Transformer(nn.Module):
-    def __init__(self, config: Config, vocab_size: int) -> None:
-        """Initial weights depend on the seed alone, and each part draws from its own stream."""
+    def __init__(self, config: Config, vocab_size: int, longest: tuple[int, int]) -> None:
+        """`longest` holds the most source and target positions that training uses.
+
+        Initial weights depend on the seed alone, and each part draws from its own stream.
+        """
         super().__init__()
         size = config.model
+        self.first_position = 0  # raised only to measure what a shift of all positions costs
         self.logit_scale = size.d_model**-0.5 if size.rescale_logits else 1.0
         self.dropout = Dropout(size.dropout)
         with _stream(config.seed, "tokens"):
@@ -58,7 +62,8 @@ class Transformer(nn.Module):
         final_norm = nn.LayerNorm if size.norm == "pre" else nn.Identity
         self.encoder_norm, self.decoder_norm = final_norm(size.d_model), final_norm(size.d_model)
         with _stream(config.seed, "positions"):
-            shape = Shape(size.d_model, size.heads, size.encoder_layers, size.decoder_layers)
+            layers = size.encoder_layers, size.decoder_layers
+            shape = Shape(size.d_model, size.heads, *layers, *longest)
             self.scheme = build_scheme(config.position, shape)
 
     def forward(self, source: Tensor, target_input: Tensor) -> Tensor:
@@ -104,10 +109,10 @@ class Transformer(nn.Module):
     def _embed(
         self, tokens: Tensor, start: int, source_mask: Tensor, site: Site
     ) -> tuple[Tensor, Context]:
-        end, limit = start + tokens.size(1), self.scheme.max_positions
+        end, limit = self.first_position + start + tokens.size(1), self.scheme.max_positions
         if limit is not None and end > limit:
             raise PoslabError(f"{end} positions are needed, but position.max_positions={limit}.")
-        positions = torch.arange(end, device=tokens.device)
+        positions = torch.arange(self.first_position, end, device=tokens.device)
         context = Context(self.scheme, positions[start:], positions, source_mask)
         h = self.embedding(tokens, self.scheme.embed(context.positions, site))
         h = self.dropout(h)

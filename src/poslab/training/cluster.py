@@ -1,5 +1,6 @@
 """The processes that train one run together under `torchrun`. Usually there is only one."""
 
+import atexit
 import os
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,14 +22,18 @@ class Cluster:
     size: int = 1
 
     @classmethod
-    def join(cls, device: torch.device) -> "Cluster":
-        """Connect to the other processes that `torchrun` started, if there are any."""
-        if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+    def from_environment(cls) -> "Cluster":
+        """This process's place among those that `torchrun` started, if it did."""
+        if "RANK" not in os.environ:
             return cls()
-        if not dist.is_initialized():
-            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-            dist.init_process_group(backend, timeout=_PATIENCE)
-        return cls(dist.get_rank(), dist.get_world_size())
+        return cls(int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", "1")))
+
+    def connect(self, device: str) -> "Cluster":
+        if self.size > 1 and not dist.is_initialized():
+            on_gpu = device != "cpu" and torch.cuda.is_available()
+            dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+            atexit.register(dist.destroy_process_group)
+        return self
 
     @property
     def leads(self) -> bool:

@@ -48,7 +48,7 @@ class Learner:
         self.model = model.to(hardware.device)
         self.config, self.hardware, self.cluster = config, hardware, cluster
         self.progress = Progress()
-        self._pairs = pairs
+        self.pairs = pairs
         self._plan = StepPlan(pairs, config.train.batch_tokens, config.seed)
         self._optimiser = Optimiser(model, config, hardware.dtype)
         self._loss: nn.Module = BatchLoss(model, config.train.label_smoothing)
@@ -63,8 +63,8 @@ class Learner:
         progress, train = self.progress, self.config.train
         batches = self._plan.epoch(progress.epoch)
         indexes = batches[progress.batch]
-        tokens = int(self._pairs.target.lengths[indexes].sum())
-        parts = micro_batches(self._pairs, indexes, train.micro_batch_tokens, self.cluster.size)
+        tokens = int(self.pairs.target.lengths[indexes].sum())
+        parts = micro_batches(self.pairs, indexes, train.micro_batch_tokens, self.cluster.size)
         mine = range(self.cluster.rank, max(len(parts), self.cluster.size), self.cluster.size)
         if not self.model.training:
             self.model.train()
@@ -89,7 +89,7 @@ class Learner:
         torch.default_generator.manual_seed(seed)
         if self.hardware.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        batch = Batch.of(self._pairs, part, self.hardware.device)
+        batch = Batch.of(self.pairs, part, self.hardware.device)
         loss_module = self._loss
         local = isinstance(loss_module, DistributedDataParallel) and not last
         with loss_module.no_sync() if local else nullcontext():  # type: ignore[operator]

@@ -12,6 +12,9 @@ from poslab.training.optimiser import peak_rate, rate_factor
 class Observer:
     """What the loop calls as it goes. This one does nothing, as all but the leader should."""
 
+    def started(self) -> None:
+        """The first step is about to run."""
+
     def stepped(self) -> None:
         """A step is done."""
 
@@ -33,6 +36,7 @@ def train(learner: Learner, observer: Observer) -> None:
         return progress.step % interval == 0 or progress.step == settings.max_steps
 
     with interrupts.deferred():
+        observer.started()
         started = time.perf_counter()
         while progress.step < settings.max_steps:
             learner.step()

@@ -38,10 +38,21 @@ def fused_loss(
     device = states.device.type
     half = torch.is_autocast_enabled(device)
     dtype = torch.get_autocast_dtype(device) if half else weight.dtype
-    rows = rows or max(1, _CHUNK_ELEMENTS[device] // len(weight) // 256) * 256
+    rows = rows or _chunk_rows(weight)
     training = torch.is_grad_enabled()
     with torch.autocast(device, enabled=False):
         return _FusedLoss.apply(states, weight, labels, smoothing, rows, dtype, training)
+
+
+def token_losses(states: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
+    """Each token's negative log-likelihood, for evaluation."""
+    rows = _chunk_rows(weight)
+    chunks = zip(states.split(rows), labels.split(rows), strict=True)
+    return torch.cat([softmax_error(chunk @ weight.T, label, 1.0)[1] for chunk, label in chunks])
+
+
+def _chunk_rows(weight: Tensor) -> int:
+    return max(1, _CHUNK_ELEMENTS[weight.device.type] // len(weight) // 256) * 256
 
 
 class _FusedLoss(torch.autograd.Function):

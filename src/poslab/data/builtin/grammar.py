@@ -111,7 +111,9 @@ class Grammar:
         german = [(_DEFINITE if definite else _MY)[case, gender]]
         for adjective in self._rng.sample(lexicon.ADJECTIVES, self._rng.choice([0, 0, 0, 1, 1, 2])):
             english.append(adjective[0])
-            german.append(adjective[1] + (_WEAK_ENDING if definite else _MIXED_ENDING)[case, gender])
+            german.append(
+                adjective[1] + (_WEAK_ENDING if definite else _MIXED_ENDING)[case, gender]
+            )
         form = noun.german[plural]
         english.append(noun.english[plural])
         german.append(form + "n" if plural and case == "dat" and form[-1] not in "ns" else form)

@@ -14,6 +14,9 @@ class Shape:
     heads: int
     encoder_layers: int
     decoder_layers: int
+    # The most positions that training uses on each side.
+    longest_source: int
+    longest_target: int
 
     @property
     def d_head(self) -> int:

@@ -1,0 +1,54 @@
+# `make help` lists the targets. The first use of any of them creates .venv and installs poslab.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS_VENV ?= .venv-peers
+CONSTRAINTS ?= constraints.txt
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+# One shell word, whatever the value holds.
+quoted = '$(subst ','\'',$(1))'
+setting = $(if $(2),$(call quoted,$(1)=$(2)))
+SETTINGS = $(call setting,experiment,$(CONFIG)) $(call setting,data,$(DATA)) $(ARGS)
+
+.DEFAULT_GOAL := help
+.PHONY: help install train study report test lint bench
+
+help: ## list these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 11
+
+install: $(INSTALLED) ## create .venv with the tested versions
+
+train: $(INSTALLED) ## train one model: [CONFIG=name-or-file.yaml] [DATA=...] [ARGS="overrides"]
+	$(BIN)/poslab train $(SETTINGS)
+
+study: $(INSTALLED) ## run a grid, then its report: [STUDY=row_e] [DATA=...] [ARGS="overrides"]
+	$(BIN)/poslab study $(call setting,study,$(STUDY)) $(SETTINGS)
+
+report: $(INSTALLED) ## compare finished runs: RUNS=DIR [ARGS="--out DIR"]
+	$(BIN)/poslab report $(call quoted,$(or $(RUNS),runs)) $(ARGS)
+
+test: $(INSTALLED) ## run the tests: [ARGS="pytest options"]
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(INSTALLED) ## run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED) $(PEERS_VENV)/.installed ## time poslab beside Eole and JoeyNMT: [ARGS="--data FOLDER"]
+	$(BIN)/python -m experiments.bench --peers $(PEERS_VENV) $(ARGS)
+
+$(INSTALLED): pyproject.toml $(CONSTRAINTS)
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14) and \
+	  "poslab needs Python 3.11, 3.12 or 3.13. Choose one with make PYTHON=python3.13 ...")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c $(CONSTRAINTS) -e '.[dev]'
+	@touch $@
+
+# The peers' own dependency lists conflict, so what they need to run is listed by hand.
+$(PEERS_VENV)/.installed: experiments/bench/peers.txt
+	$(PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	$(PEERS_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps eole==0.6.4 joeynmt==2.3.0
+	@touch $@

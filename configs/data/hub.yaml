@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /model: small
+data:
+  name: hub
+  vocab_size: 4000
+train:
+  max_steps: 3600
+  batch_tokens: 1500
+  validate_every: 400

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /position: learned
+  - override /scaling: sqrt_d

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /position: rope
+  - override /scaling: sqrt_d

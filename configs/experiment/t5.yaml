@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /position: t5
+  - override /scaling: sqrt_d

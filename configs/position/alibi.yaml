@@ -1,0 +1,2 @@
+name: alibi
+_target_: poslab.model.positions.alibi.Alibi

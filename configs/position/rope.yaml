@@ -1,0 +1,3 @@
+name: rope
+_target_: poslab.model.positions.rope.Rotary
+base: 10000

@@ -1,0 +1,3 @@
+name: shaw
+_target_: poslab.model.positions.shaw.Shaw
+clip: 16

@@ -1,0 +1,5 @@
+# @package _global_
+model:
+  norm: post
+optim:
+  name: adam

@@ -1,0 +1,2 @@
+name: none
+exponent: 0.0

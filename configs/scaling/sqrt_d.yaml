@@ -1,0 +1,2 @@
+name: sqrt_d
+exponent: 0.5

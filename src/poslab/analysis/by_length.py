@@ -1,0 +1,91 @@
+"""An arm's scores in each length bucket, and how far it keeps up with the control."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from poslab.analysis.buckets import FEWEST_SENTENCES, Buckets
+from poslab.analysis.study import Arm, Study
+from poslab.evaluation.bootstrap import bleu_from_totals
+
+KEPT_SHARE = 0.9
+LOWEST_CONTROL_BLEU = 5.0  # a share of less than this is noise
+
+
+class Reach(NamedTuple):
+    length: int | None  # None if the arm falls short even within the limit
+    open_ended: bool  # it kept up in every bucket that could be judged
+
+
+@dataclass(frozen=True)
+class ByLength:
+    study: Study
+
+    @property
+    def limit(self) -> int | None:
+        return self.study.first.results.get("length", {}).get("limit")
+
+    @property
+    def sets(self) -> list[str]:
+        results = self.study.first.results
+        return results.get("length", {}).get("bucketed_sets", sorted(results["test"]))
+
+    @cached_property
+    def buckets(self) -> Buckets:
+        first = self.study.first
+        edges = first.results.get("length", {}).get("edges")
+        return Buckets.of([first.folder.counts(name) for name in self.sets], edges)
+
+    @property
+    def control(self) -> Arm | None:
+        uncapped = (arm for arm in self.study.arms if not arm.config.length.capped)
+        return next(uncapped, None) if self.limit else None
+
+    def totals(self, arm: Arm) -> np.ndarray:
+        """Summed BLEU counts [seeds, buckets, 10]."""
+        return self.buckets.totals(np.stack([run.counts(self.sets) for run in arm.runs.values()]))
+
+    def bleu(self, arm: Arm) -> np.ndarray:
+        return bleu_from_totals(self.totals(arm))
+
+    def length_ratio(self, arm: Arm) -> np.ndarray:
+        totals = self.totals(arm)
+        return totals[..., 0] / np.maximum(totals[..., 1], 1)
+
+    def cap_share(self, arm: Arm) -> np.ndarray:
+        hits = np.stack([run.counts(self.sets, "hit_cap") for run in arm.runs.values()])
+        return self.buckets.totals(hits[..., None])[..., 0] / self.buckets.sizes
+
+    def position_loss(self, arm: Arm) -> np.ndarray:
+        """Mean loss [seeds, positions], as far as enough sentences reach."""
+        by_seed = []
+        for run in arm.runs.values():
+            sets = [run.folder.counts(name) for name in self.sets]
+            sums = np.zeros((2, max(len(counts["position_loss"]) for counts in sets)))
+            for counts in sets:
+                both = np.stack([counts["position_loss"], counts["position_pieces"]])
+                sums[:, : both.shape[1]] += both
+            loss, pieces = sums[:, sums[1] >= FEWEST_SENTENCES]
+            by_seed.append(loss / pieces)
+        return np.stack(by_seed)
+
+    def reach(self, arm: Arm) -> Reach:
+        """The longest length up to which `arm` keeps 90% of the control's BLEU without a gap.
+
+        The buckets within the limit count as one. Those that cannot be judged are passed over.
+        """
+        assert self.control is not None and self.limit is not None
+        longest = np.array(self.buckets.longest)
+        own, control = self.totals(arm), self.totals(self.control)
+        steps = [longest <= self.limit, *(longest == n for n in longest if n > self.limit)]
+        reached = None
+        for step in steps:
+            mine, best = (bleu_from_totals(t[:, step].sum(1)).mean() for t in (own, control))
+            if self.buckets.members[step].sum() < FEWEST_SENTENCES or best < LOWEST_CONTROL_BLEU:
+                continue
+            if mine < KEPT_SHARE * best:
+                return Reach(reached, False)
+            reached = int(longest[step].max())
+        return Reach(reached, True)

@@ -1,0 +1,94 @@
+"""The diagnostics: norms, position tables, attention and shifted positions."""
+
+import numpy as np
+
+from poslab.analysis import geometry, inside_figures
+from poslab.analysis.document import Picture, Section, Table, spread
+from poslab.analysis.sections.curves import draw, series
+from poslab.analysis.study import Arm, Study
+from poslab.analysis.style import Styles, add_legend, panels
+
+
+def build(study: Study, styles: Styles) -> Section | None:
+    section = Section("Inside the embeddings", [])
+    if any(series(arm, "embedding/norm_ratio")[0] for arm in study.arms):
+        section.blocks.append(_norms(study, styles))
+    arms = [a for a in study.arms if all("diagnostics" in run.results for run in a.runs.values())]
+    arrays = {arm.name: [run.folder.diagnostics() for run in arm.runs.values()] for arm in arms}
+    tables = {
+        name: [found["position_table"] for found in by_seed]
+        for name, by_seed in arrays.items()
+        if all("position_table" in found for found in by_seed)
+    }
+    if tables:
+        _add_tables(section, tables, styles)
+    if first_seeds := {name: by_seed[0] for name, by_seed in arrays.items() if by_seed[0]}:
+        caption = (
+            "Self-attention by relative offset on validation sentences, for each arm's first seed. "
+            "A bright cell beside the centre is a head that attends by relative position."
+        )
+        section.blocks.append(Picture("attention", caption, inside_figures.attention(first_seeds)))
+    if arms:
+        _add_shifts(section, arms)
+    return section if section.blocks else None
+
+
+def _norms(study: Study, styles: Styles) -> Picture:
+    figure, ((tokens, positions, ratio),) = panels(1, 3, height=3.4)
+    draw(tokens, study, styles, "embedding/token_norm", "norm of the scaled token vectors")
+    draw(positions, study, styles, "embedding/position_norm", "norm of the position vectors")
+    draw(ratio, study, styles, "embedding/norm_ratio", "token norm / position norm", log=True)
+    caption = "The two terms of the input through training: root mean squares over source tokens."
+    return Picture("norms", caption, add_legend(figure))
+
+
+def _add_tables(section: Section, tables: dict[str, list[np.ndarray]], styles: Styles) -> None:
+    distinct: dict[str, np.ndarray] = {}
+    for name, (table, *_) in tables.items():
+        if not any(np.array_equal(table, other) for other in distinct.values()):
+            distinct[name] = table
+    caption = (
+        "The encoder's position vectors for each arm's first seed, over the positions that 99% of "
+        "training sources stay within. Arms with the same table are shown once."
+    )
+    section.blocks.append(
+        Picture("position_tables", caption, inside_figures.position_tables(distinct))
+    )
+    caption = (
+        "How well one linear map takes position p to p + k, on positions that it was not fitted "
+        "on. Any smooth table scores well, so a high R² does not show that the model uses the map."
+    )
+    section.blocks.append(
+        Picture("linear_shift", caption, inside_figures.linear_shift(tables, styles))
+    )
+    section.summary["linear_shift_r2"] = {
+        name: {
+            str(offset): float(fit)
+            for offset, fit in zip(
+                geometry.OFFSETS, inside_figures.shift_fits(by_seed).mean(0), strict=True
+            )
+            if np.isfinite(fit)
+        }
+        for name, by_seed in tables.items()
+    }
+
+
+def _add_shifts(section: Section, arms: list[Arm]) -> None:
+    lost: dict[str, dict[str, list[float]]] = {}
+    for arm in arms:
+        scores = [run.results["diagnostics"]["bleu_by_shift"] for run in arm.runs.values()]
+        lost[arm.name] = {k: [s["0"] - s[k] for s in scores] for k in scores[0] if k != "0"}
+    shifts = list(dict.fromkeys(shift for by_shift in lost.values() for shift in by_shift))
+    rows = [
+        [name, *(spread(by_shift[k], 1) if k in by_shift else "past the table" for k in shifts)]
+        for name, by_shift in lost.items()
+    ]
+    section.blocks.append(
+        "BLEU lost when every sentence starts at a later position, on both sides, in greedy "
+        "decoding of validation sentences. A scheme that sees only offsets loses nothing."
+    )
+    section.blocks.append(Table(["Arm", *(f"Shift by {shift}" for shift in shifts)], rows))
+    section.summary["bleu_lost_by_shift"] = {
+        name: {shift: float(np.mean(values)) for shift, values in by_shift.items()}
+        for name, by_shift in lost.items()
+    }

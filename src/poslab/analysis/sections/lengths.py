@@ -1,0 +1,154 @@
+"""BLEU by length and, for runs with a length limit, the whole extrapolation protocol."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from poslab.analysis.buckets import FEWEST_SENTENCES
+from poslab.analysis.by_length import KEPT_SHARE, LOWEST_CONTROL_BLEU, ByLength, Reach
+from poslab.analysis.document import Picture, Section, Table, spread
+from poslab.analysis.study import Arm, Study
+from poslab.analysis.style import GREY, Styles, add_legend, keep_within, panels
+
+_LIMIT_LINE: dict[str, Any] = {"color": "black", "linewidth": 1, "label": "training limit"}
+
+
+def build(study: Study, styles: Styles) -> Section:
+    scores = ByLength(study)
+    buckets = scores.buckets
+    section = Section("Length extrapolation" if scores.limit else "BLEU by length", [])
+    intro = (
+        f"A length is the number of pieces on a pair's longer side. Sets: {', '.join(scores.sets)}."
+    )
+    if scores.limit is None:
+        intro += " Training had no length limit, so this shows difficulty and not extrapolation."
+    else:
+        intro += f" The training limit is {scores.limit} pieces."
+    section.blocks.append(intro)
+    if scores.limit:
+        _add_reach(section, scores)
+    section.blocks.append(_bleu_picture(scores, styles))
+    if small := [label for label, s in zip(buckets.labels, buckets.too_small, strict=True) if s]:
+        section.blocks.append(
+            f"Too small to judge, with under {FEWEST_SENTENCES} sentences, and shaded in the "
+            f"figures: {', '.join(small)}."
+        )
+    rows = [[arm.name, *(spread(b, 1) for b in scores.bleu(arm).T)] for arm in study.arms]
+    section.blocks.append(
+        Table(["BLEU", *buckets.labels], [["sentences", *map(str, buckets.sizes)], *rows])
+    )
+    if scores.limit:
+        section.blocks.append(_stopping_picture(scores, styles))
+        _add_joined(section, study)
+    section.summary["by_length"] = {
+        "limit": scores.limit,
+        "buckets": buckets.labels,
+        "sentences": buckets.sizes,
+        "too_small": buckets.too_small.tolist(),
+    } | {
+        measure.__name__: {arm.name: measure(arm).mean(0).tolist() for arm in study.arms}
+        for measure in (scores.bleu, scores.length_ratio, scores.cap_share)
+    }
+    return section
+
+
+def _add_reach(section: Section, scores: ByLength) -> None:
+    arms, control = scores.study.arms, scores.control
+    policies = [
+        f"{a.name}: {a.config.position['beyond']}" for a in arms if "beyond" in a.config.position
+    ]
+    if policies:
+        section.blocks.append(f"Policy past a learned table's trained rows. {'; '.join(policies)}.")
+    if control is None:
+        section.blocks.append(
+            "There is no uncapped control among these runs, so a fall with length may only mean "
+            "that long sentences are harder. Add experiment=uncapped."
+        )
+        return
+    reaches = {arm.name: scores.reach(arm) for arm in arms if arm.config.length.capped}
+    section.blocks.append(
+        f"The control, {control.name}, trained on all lengths with the same budget. Reach is the "
+        f"longest length up to which an arm keeps {KEPT_SHARE:.0%} of the control's BLEU. Buckets "
+        f"that are too small, or where the control scores under {LOWEST_CONTROL_BLEU:g}, are "
+        "passed over."
+    )
+    section.blocks.append(
+        Table(["Arm", "Reach, in pieces"], [[n, _say(r)] for n, r in reaches.items()])
+    )
+    section.summary["reach"] = {name: reach._asdict() for name, reach in reaches.items()}
+
+
+def _say(reach: Reach) -> str:
+    if reach.length is None:
+        return "cannot be judged" if reach.open_ended else "falls short within the limit"
+    return f"{reach.length} or more" if reach.open_ended else str(reach.length)
+
+
+def _by_bucket(
+    axes: Axes, scores: ByLength, styles: Styles, measure: Callable[[Arm], np.ndarray], label: str
+) -> None:
+    buckets = scores.buckets
+    for arm in scores.study.arms:
+        styles.points(axes, arm.name, measure(arm))
+    for index in np.flatnonzero(buckets.too_small):
+        axes.axvspan(
+            index - 0.5, index + 0.5, color=GREY, alpha=0.15, lw=0, label="too small to judge"
+        )
+    if scores.limit:
+        axes.axvline(sum(n <= scores.limit for n in buckets.longest) - 0.5, **_LIMIT_LINE)
+    ticks = [f"{name}\n({size})" for name, size in zip(buckets.labels, buckets.sizes, strict=True)]
+    axes.set_xticks(range(len(ticks)), ticks, fontsize=8)
+    axes.set(xlabel="length in pieces (number of sentences)", ylabel=label)
+
+
+def _bleu_picture(scores: ByLength, styles: Styles) -> Picture:
+    figure, ((bleu, ratio),) = panels(1, 2)
+    _by_bucket(bleu, scores, styles, scores.bleu, "BLEU")
+    _by_bucket(ratio, scores, styles, scores.length_ratio, "output length / reference length")
+    keep_within(bleu, -2, 102)
+    keep_within(ratio, 0, 2)
+    caption = "Means over seeds, with 95% intervals. A ratio well below 1 means stopping early."
+    return Picture("by_length", caption, add_legend(figure))
+
+
+def _stopping_picture(scores: ByLength, styles: Styles) -> Picture:
+    assert scores.limit is not None
+    figure, ((loss, caps),) = panels(1, 2)
+    for arm in scores.study.arms:
+        by_seed = scores.position_loss(arm)
+        styles.curve(loss, arm.name, np.arange(by_seed.shape[1]) + 1, by_seed)
+    loss.axvline(scores.limit + 0.5, **_LIMIT_LINE)
+    loss.set(xlabel="target position", ylabel="teacher-forced loss per piece")
+    _by_bucket(caps, scores, styles, scores.cap_share, "share of outputs that hit the cap")
+    keep_within(loss, 0)
+    keep_within(caps, -0.02, 1.02)
+    caption = (
+        "Left: the loss given the right prefix, without the end-of-sentence token, at positions "
+        f"that at least {FEWEST_SENTENCES} sentences reach. Right: outputs that never stopped."
+    )
+    return Picture("stopping", caption, add_legend(figure))
+
+
+def _add_joined(section: Section, study: Study) -> None:
+    def sets(arm: Arm) -> list[dict[str, Any]]:
+        return [run.results["length"]["sets"] for run in arm.runs.values()]
+
+    joined = {name: s for name, s in sets(study.arms[0])[0].items() if "joined" in s}
+    if not joined or any(joined.keys() - sets(arm)[0].keys() for arm in study.arms):
+        return
+    section.blocks.append(
+        "Joined sentences: BLEU of k test sentences translated as one input, and in brackets of "
+        "the same sentences one by one. Each is within the limit, so only the total length is new."
+    )
+    header = ["Arm", *(f"k = {s['joined']} ({s['sentences']} inputs)" for s in joined.values())]
+    rows, summary = [], section.summary.setdefault("joined", {})
+    for arm in study.arms:
+        row, summary[arm.name] = [arm.name], {}
+        for name in joined:
+            by_seed = {k: [s[name][k] for s in sets(arm)] for k in ("bleu", "bleu_separately")}
+            row.append("{} ({})".format(*(spread(values, 1) for values in by_seed.values())))
+            summary[arm.name][name] = {k: float(np.mean(values)) for k, values in by_seed.items()}
+        rows.append(row)
+    section.blocks.append(Table(header, rows))

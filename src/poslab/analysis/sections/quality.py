@@ -1,0 +1,136 @@
+"""Scores in the form of Table 3, and the effects with their verdicts."""
+
+from typing import Any
+
+import numpy as np
+
+from poslab.analysis.contrasts import effects
+from poslab.analysis.document import Picture, Section, Table, spread
+from poslab.analysis.statistics import Effect
+from poslab.analysis.study import Arm, Result, Study
+from poslab.analysis.style import GREY, Styles, add_legend, panels, plain
+
+# Vaswani et al. (2017), Table 3, rows "base" and "(E)": perplexity and BLEU on newstest2013.
+_PAPER = {"sinusoidal-sqrt_d": ["4.92", "25.8"], "learned-sqrt_d": ["4.92", "25.7"]}
+
+
+def build(study: Study, styles: Styles) -> Section:
+    found, margin = effects(study), study.margin
+    section = Section("Quality", [_table_3(study)])
+    section.blocks.append(
+        "Mean ± standard deviation over seeds. PPL is perplexity per piece, and dev is the "
+        "validation set. Test BLEU, the main measure, is cased sacreBLEU on all test sets pooled. "
+        "The paper's figures are for its 65M-parameter model on WMT14, with its own vocabulary and "
+        "tokenised BLEU. "
+        + (
+            "The metric differs here"
+            if _is_paper_scale(study)
+            else "The data and the model's size differ here"
+        )
+        + ", so compare the gap between rows and not the figures themselves."
+    )
+    section.blocks.append(_test_sets(study))
+    if found:
+        section.blocks.append(
+            "Differences in test BLEU, paired by seed. The intervals cover both the seeds and the "
+            f"choice of test sentences. Equivalent: the 90% interval lies within ±{margin:g} BLEU. "
+            "Different: p is below 0.05 after Holm's correction over this table. Seeds needed is a "
+            "rough guide, which assumes that the estimate and its spread stay as they are."
+        )
+        header = ["Effect", "Verdict", "BLEU", "95% interval", "90% interval", "p (Holm)"]
+        rows = [_effect_row(effect) for effect in found]
+        section.blocks.append(Table([*header, "Seeds", "Seeds needed"], rows, text_columns=2))
+    if judged := [effect for effect in found if effect.verdict]:
+        section.blocks.append(_forest(judged, margin))
+    section.summary.update(
+        margin=margin,
+        arms={arm.name: _arm_summary(arm) for arm in study.arms},
+        effects=[_effect_summary(effect) for effect in found],
+        runs=[_run_row(study, arm, run) for arm in study.arms for run in arm.runs.values()],
+    )
+    return section
+
+
+def _is_paper_scale(study: Study) -> bool:
+    return study.first.config.data.name == "wmt14" and study.first.config.model.d_model == 512
+
+
+def _table_3(study: Study) -> Table:
+    rows = []
+    for arm in study.arms:
+        runs = arm.runs.values()
+        dev = [run.results["validation"] for run in runs if "validation" in run.results]
+        scores = [spread([s[key] for s in dev]) if dev else "" for key in ("perplexity", "bleu")]
+        size = f"{arm.first.results['parameters'] / 1e6:.2f}M"
+        paper = _PAPER.get(arm.name.removesuffix(",paper"), ["", ""])
+        rows.append(
+            [arm.name, str(len(runs)), *scores, spread([r.bleu for r in runs]), size, *paper]
+        )
+    header = ["Arm", "Seeds", "PPL (dev)", "BLEU (dev)", "Test BLEU", "Parameters"]
+    return Table([*header, "Paper PPL", "Paper BLEU"], rows)
+
+
+def _test_sets(study: Study) -> Table:
+    tests = study.first.results["test"]
+    labels = {
+        "bleu": "BLEU",
+        "chrf": "chrF",
+        "bleu_tokenized_lowercase": "Tokenised lowercase BLEU",
+    }
+    keys = [key for key in labels if key in next(iter(tests.values()))]
+    rows = []
+    for name in tests:
+        for arm in study.arms:
+            scores = [run.results["test"][name] for run in arm.runs.values()]
+            rows.append([name, arm.name, *(spread([s[key] for s in scores]) for key in keys)])
+    return Table(["Test set", "Arm", *(labels[key] for key in keys)], rows, text_columns=2)
+
+
+def _effect_row(effect: Effect) -> list[str]:
+    estimate = "" if effect.estimate is None else f"{effect.estimate:+.2f}"
+    if effect.verdict is None or effect.p_holm is None:
+        reason = "one seed" if effect.seeds else "no common seed"
+        return [effect.name, f"no verdict: {reason}", estimate, "", "", "", str(effect.seeds), ""]
+    intervals = ["{:+.2f} to {:+.2f}".format(*effect.interval(level)) for level in (0.95, 0.9)]
+    p = f"{effect.p_holm:.3f}" if effect.p_holm >= 0.001 else "below 0.001"
+    needed = (
+        str(effect.seeds_needed or "more test text") if effect.verdict == "inconclusive" else ""
+    )
+    return [effect.name, effect.verdict, estimate, *intervals, p, str(effect.seeds), needed]
+
+
+def _forest(judged: list[Effect], margin: float) -> Picture:
+    figure, ((axes,),) = panels(1, 1, height=0.9 + 0.42 * len(judged))
+    rows = np.arange(len(judged))
+    axes.axvspan(-margin, margin, color=GREY, alpha=0.2, label=f"±{margin:g} BLEU")
+    for level, width in ((0.95, 1), (0.9, 3)):
+        low, high = zip(*(effect.interval(level) for effect in judged), strict=True)
+        axes.hlines(rows, low, high, "black", linewidth=width, label=f"{level:.0%} interval")
+    axes.plot([effect.estimate for effect in judged], rows, "o", color="white", mec="black")
+    axes.set_yticks(rows, [plain(effect.name, 56) for effect in judged])
+    axes.set(xlabel="difference in test BLEU", ylim=(len(judged) - 0.5, -0.5))
+    return Picture("effects", "The effects, against the margin of equivalence.", add_legend(figure))
+
+
+def _arm_summary(arm: Arm) -> dict[str, Any]:
+    scores = [run.bleu for run in arm.runs.values()]
+    deviation = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+    return {"seeds": list(arm.runs), "bleu": float(np.mean(scores)), "bleu_std": deviation}
+
+
+def _effect_summary(effect: Effect) -> dict[str, Any]:
+    keys = ("name", "estimate", "seeds", "p_holm", "verdict", "seeds_needed")
+    levels = {"interval_95": 0.95, "interval_90": 0.9}
+    intervals = {k: list(effect.interval(v)) if effect.verdict else None for k, v in levels.items()}
+    return {key: getattr(effect, key) for key in keys} | intervals
+
+
+def _run_row(study: Study, arm: Arm, run: Result) -> dict[str, Any]:
+    return {
+        "arm": arm.name,
+        "seed": run.config.seed,
+        "bleu": run.bleu,
+        **{f"{name} bleu": scores["bleu"] for name, scores in run.results["test"].items()},
+        "train_seconds": run.results["train"]["seconds"],
+        "folder": run.folder.path.resolve().relative_to(study.root).as_posix(),
+    }

@@ -1,0 +1,99 @@
+"""The argument parser. A command's module is imported only when it runs, so help is instant."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from poslab import __version__, interrupts
+from poslab.cli.console import set_up_logging
+from poslab.errors import PoslabError, explain
+
+log = logging.getLogger(__name__)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    set_up_logging()
+    interrupts.install()
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse takes only the first run of overrides if a flag stands between them.
+    if rest and (not hasattr(arguments, "overrides") or any(a.startswith("-") for a in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides += rest
+    try:
+        return importlib.import_module(f"poslab.cli.{arguments.command}").run(arguments)
+    except interrupts.Interrupted:
+        log.error("Stopped.")
+        return 128 + interrupts.requested()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (PoslabError, OSError) as error:
+        log.error("%s", explain(error))
+        return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="poslab", description="A fair bench for Transformer position embeddings."
+    )
+    parser.add_argument("--version", action="version", version=f"poslab {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    def overrides(to: argparse.ArgumentParser, example: str) -> None:
+        to.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"such as {example}")
+
+    def encoding(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--encoding", help="of the text, if it is not UTF-8 or UTF-16")
+
+    train = command("train", "train and score a model, or resume; with -m, a sweep")
+    overrides(train, "position=learned data=multi30k experiment=my.yaml")
+    train.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c values")
+    train.add_argument("--cfg", choices=["job"], help="print the resolved config and stop")
+
+    study = command("study", "run a study's grid on all cores, then write its report")
+    overrides(study, "study=extrapolation data=multi30k seed=1,2,3,4,5")
+    study.add_argument("--dry-run", action="store_true", help="only list the runs and the time")
+    for launcher in (train, study):
+        launcher.add_argument(
+            "--config-dir", "-cd", type=Path, help="a folder of more config groups"
+        )
+
+    evaluate = command("evaluate", "score a trained model again, or on new sets")
+    evaluate.add_argument("run_dir", metavar="RUN_DIR")
+    overrides(evaluate, "eval.beam=1 length.limit=20 data.path=FOLDER")
+    evaluate.add_argument("--source", type=Path, help="a new set's source sentences")
+    evaluate.add_argument("--ref", type=Path, help="their reference translations")
+    evaluate.add_argument("--lengths", action="store_true", help="apply the length protocol")
+    evaluate.add_argument("--name", help="results go to RUN_DIR/evaluations/NAME")
+    evaluate.add_argument("--json", action="store_true", help="print all results as JSON")
+    encoding(evaluate)
+
+    translate = command("translate", "translate standard input to standard output, line for line")
+    translate.add_argument("run_dir", metavar="RUN_DIR")
+    overrides(translate, "eval.beam=1")
+    encoding(translate)
+
+    score = command("score", "BLEU and chrF of text files, each tested against the first")
+    score.add_argument("hypotheses", nargs="+", type=Path, metavar="HYP")
+    score.add_argument("--ref", required=True, type=Path, help="the reference translations")
+    score.add_argument(
+        "--language", help="the target language (default: by --ref's script or name)"
+    )
+    score.add_argument("--json", action="store_true", help="print a list of JSON objects")
+    encoding(score)
+
+    report = command("report", "compare runs: writes report.html, report.md and summary.json")
+    report.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders of runs")
+    report.add_argument("--out", type=Path, help="where to write (default: the first DIR)")
+    report.add_argument("--baseline", metavar="ARM", help="the arm to compare the others with")
+    return parser

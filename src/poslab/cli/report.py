@@ -1,0 +1,25 @@
+"""`poslab report`."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from poslab.api import PathLike, compare
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    out = arguments.out or Path(arguments.folders[0]).expanduser()
+    write_report(arguments.folders, out, arguments.baseline)
+    return 0
+
+
+def write_report(folders: Sequence[PathLike], out: Path, baseline: str | None = None) -> None:
+    report = compare(folders, baseline)
+    page = report.write(out)
+    print(report.text("quality"))
+    for warning in report.study.warnings:
+        log.warning("%s", warning)
+    print(f"Report: {page}")

@@ -1,0 +1,32 @@
+"""`poslab train`."""
+
+import argparse
+
+import yaml
+
+from poslab.cli.plan import make_plan
+from poslab.errors import PoslabError
+
+
+def run(arguments: argparse.Namespace) -> int:
+    plan = make_plan(arguments.overrides, arguments.multirun, arguments.config_dir)
+    if arguments.cfg:
+        configs = (job.config.model_dump(mode="json") for job in plan.jobs)
+        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+        return 0
+
+    # Imported only now, so that a typing mistake is reported before torch has loaded.
+    from poslab.cli.launch import check, is_remote, launch
+    from poslab.experiment import follow_experiment
+    from poslab.training.cluster import Cluster
+
+    place = Cluster.from_environment()
+    if place.size > 1 and arguments.multirun:
+        raise PoslabError("torchrun trains one run at a time. Leave out -m.")
+    if not place.leads:
+        follow_experiment(plan.jobs[0].config)
+        return 0
+    if place.size > 1 and plan.jobs[0].folder.status() == "finished":
+        place.connect(plan.jobs[0].config.train.device).from_leader(False)
+    check(plan, is_remote(plan))
+    return launch(plan)

@@ -1,0 +1,63 @@
+"""What a finished run sends to W&B besides its curves."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from poslab.analysis.buckets import Buckets
+from poslab.config import flatten
+from poslab.evaluation.bootstrap import bleu_from_totals
+from poslab.evaluation.scoring import ScoredSet
+from poslab.tracking.wandb_run import WandbRun
+
+_SAMPLES_PER_SET = 10
+
+
+def log_final_scores(
+    tracker: WandbRun,
+    arm: str,
+    results: dict[str, Any],
+    scored: dict[str, ScoredSet],
+    diagnostics: dict[str, np.ndarray],
+) -> None:
+    parts = ("test", "validation", "length", "diagnostics", "parameters")
+    scores = flatten({part: results[part] for part in parts if part in results})
+    summary = {key.replace(".", "/"): v for key, v in scores.items() if isinstance(v, int | float)}
+    pooled = sum(scored[name].counts["bleu"].sum(0) for name in results["test"])
+    summary["test/bleu"] = float(bleu_from_totals(np.asarray(pooled)))
+
+    samples = [
+        [name, text.sources[row], text.references[row], scored[name].hypotheses[row]]
+        for name in results["test"]
+        for text in [scored[name].text]
+        for row in range(min(_SAMPLES_PER_SET, len(text.sources)))
+    ]
+    names = results.get("length", {}).get("bucketed_sets", list(results["test"]))
+    counts = [scored[name].counts for name in names]
+    buckets = Buckets.of(counts, results.get("length", {}).get("edges"))
+    bleu = bleu_from_totals(buckets.totals(np.concatenate([c["bleu"] for c in counts])))
+    by_length = [
+        [arm, *row] for row in zip(buckets.longest, buckets.sizes, bleu.tolist(), strict=True)
+    ]
+    tables = {
+        "samples": (["set", "source", "reference", "translation"], samples),
+        "bleu_by_length": (["arm", "length", "sentences", "bleu"], by_length),
+    }
+    tracker.log_results(summary, tables, partial(_draw, arm, diagnostics))
+
+
+def _draw(arm: str, diagnostics: dict[str, np.ndarray]) -> dict[str, Any]:
+    if not diagnostics:
+        return {}
+    from poslab.analysis import inside_figures
+    from poslab.analysis.style import Styles, to_pixels
+
+    figures = {"diagnostics/attention": inside_figures.attention({arm: diagnostics})}
+    if "position_table" in diagnostics:
+        table = diagnostics["position_table"]
+        figures["diagnostics/position_table"] = inside_figures.position_tables({arm: table})
+        figures["diagnostics/linear_shift"] = inside_figures.linear_shift(
+            {arm: [table]}, Styles([arm])
+        )
+    return {key: to_pixels(figure) for key, figure in figures.items()}

@@ -1,0 +1,144 @@
+"""A run's copy in Weights & Biases. A failure here costs a warning, never the run."""
+
+import logging
+import netrc
+import os
+import secrets
+import shlex
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+from poslab.config import Config, WandbConfig
+from poslab.errors import explain
+from poslab.storage import read_json, write_json
+from poslab.tracking.metrics_log import Record
+
+log = logging.getLogger(__name__)
+
+
+def logged_in() -> bool:
+    """Whether W&B would find credentials. Asking W&B itself could prompt for them."""
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlparse(os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai").netloc
+    for path in [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]:
+        try:
+            if host in netrc.netrc(Path(path).expanduser()).hosts:
+                return True
+        except (OSError, ValueError, netrc.NetrcParseError):
+            continue
+    return False
+
+
+def choose_mode(config: WandbConfig) -> str:
+    wanted = os.environ.get("WANDB_MODE", "auto") if config.mode == "auto" else config.mode
+    if wanted in ("offline", "disabled"):
+        return wanted
+    if wanted == "online" and not logged_in():
+        log.warning("W&B has no login, so this run is logged offline. Run `wandb login`.")
+    return "online" if logged_in() and wanted != "dryrun" else "offline"
+
+
+def project_name(config: WandbConfig) -> str:
+    return config.project or os.environ.get("WANDB_PROJECT") or "poslab"
+
+
+class WandbRun:
+    def __init__(self, config: Config, folder: Path, history: Iterable[Record]) -> None:
+        """Start or resume the run. `history` is what the local log holds so far."""
+        self._run: Any = None
+        self._broken = False
+        mode = choose_mode(config.wandb)
+        for attempt in {"online": ["online", "offline"], "offline": ["offline"]}.get(mode, []):
+            try:
+                self._start(config, folder, attempt, history)
+                break
+            except Exception as error:
+                self.finish(failed=True)
+                instead = (
+                    "Logging offline" if attempt == "online" else "Training goes on without it"
+                )
+                log.warning("W&B did not start (%s). %s.", explain(error), instead)
+
+    def _start(self, config: Config, folder: Path, mode: Any, history: Iterable[Record]) -> None:
+        import wandb
+
+        state_file = folder / "poslab.json"
+        state = read_json(state_file) if state_file.exists() else {"id": secrets.token_hex(6)}
+        resuming = mode == "online" and state.get("mode") == "online"
+        folder.mkdir(parents=True, exist_ok=True)
+        # An offline run cannot be resumed. It is replaced by one that replays the local log.
+        for replaced in folder.glob("offline-run-*"):
+            shutil.rmtree(replaced)
+        self._run = wandb.init(
+            id=state["id"],
+            mode=mode,
+            resume="allow" if mode == "online" else None,
+            reinit="create_new",
+            dir=folder.parent.resolve(),
+            project=project_name(config.wandb),
+            entity=config.wandb.entity,
+            name=config.label,
+            group=f"{config.study.name or config.data.name}/{config.arm}"[:128],
+            job_type="train",
+            config={**config.model_dump(mode="json"), "arm": config.arm},
+            allow_val_change=True,
+            settings=wandb.Settings(
+                silent=True, console="off", init_timeout=30, finish_timeout=120
+            ),
+        )
+        write_json(state_file, {"id": state["id"], "mode": mode})
+        # W&B drops a value whose built-in step it has seen, as happens after a resume.
+        self._run.define_metric("step")
+        self._run.define_metric("*", step_metric="step")
+        for record in [] if resuming else history:
+            self._run.log(record)
+        if mode == "online":
+            log.info("W&B: %s", self._run.url)
+
+    def log(self, record: Record) -> None:
+        self._guarded(lambda: self._run.log(record))
+
+    def log_results(
+        self,
+        summary: dict[str, Any],
+        tables: dict[str, tuple[list[str], list[list[Any]]]],
+        draw: Callable[[], dict[str, Any]],
+    ) -> None:
+        """Log final scores, tables as (columns, rows), and the figures that `draw` returns."""
+
+        def send() -> None:
+            import wandb
+
+            self._run.summary.update(summary)
+            media: dict[str, Any] = {key: wandb.Image(image) for key, image in draw().items()}
+            self._run.log(media | {key: wandb.Table(*table) for key, table in tables.items()})
+
+        self._guarded(send)
+
+    def finish(self, failed: bool) -> None:
+        """Always call this, or the next job in the process would log into the same run."""
+        run, self._run = self._run, None
+        if run is None:
+            return
+        try:
+            offline, folder = run.offline, Path(run.dir).parent
+            run.finish(exit_code=int(failed))
+            if offline:
+                log.info(
+                    "W&B is offline. To upload: wandb sync %s", shlex.quote(os.path.relpath(folder))
+                )
+        except Exception as error:
+            log.warning("W&B did not finish cleanly (%s).", explain(error))
+
+    def _guarded(self, action: Callable[[], object]) -> None:
+        if self._run is None or self._broken:
+            return
+        try:
+            action()
+        except Exception as error:
+            self._broken = True
+            log.warning("W&B failed (%s). metrics.jsonl still gets everything.", explain(error))
