@@ -1,6 +1,11 @@
 # @package _global_
+# Tuned on Multi30k's validation set. Muon can hide the effects that row (E) is about.
 model:
-  norm: pre
+  norm: post
+  branch_init_gain: 0.3
 optim:
   name: muon
+  lr: 0.006
+  muon_lr: 0.008
+  weight_decay: 0.15
   warmup_share: 0.05

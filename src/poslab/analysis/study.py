@@ -172,8 +172,8 @@ def _refuse_unlike(runs: list[Result]) -> None:
     for run in runs[1:]:
         if changed := differences(runs[0].conditions, run.conditions):
             raise PoslabError(
-                f"These runs cannot be compared: {runs[0].folder.path} and {run.folder.path} differ "
-                f"in {', '.join(changed)}. Report on each group of like runs alone."
+                f"These runs cannot be compared: {runs[0].folder.path} and {run.folder.path} "
+                f"differ in {', '.join(changed)}. Report on each group of like runs alone."
             )
 
 

@@ -73,7 +73,7 @@ def panels(rows: int, columns: int, height: float = 3.8, grid: bool = True) -> t
 
 def add_legend(figure: Figure) -> Figure:
     """One legend below all panels, which makes the figure taller by its own height."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))

@@ -38,7 +38,9 @@ class Placement:
     files: list[YamlFile]
 
     def job(self, composed: DictConfig, overrides: list[str]) -> Job:
-        config, fixed, varied = typed(composed, self.files), [], []
+        config = typed(composed, self.files)
+        fixed: list[str] = []
+        varied: list[str] = []
         for setting in sorted(map(parse_setting, overrides), key=lambda setting: setting.key):
             if setting.key not in _IMPLIED_KEYS and not setting.key.startswith(_SHARED_KEYS):
                 value = self.file_stems.get(setting.values[0], setting.values[0])

@@ -36,7 +36,7 @@ def download_multi30k(config: DataConfig) -> Source:
         stem: [_fetch(f"{stem}.{side}.gz", config) for side in (config.source, config.target)]
         for stem in sorted({name.partition(".")[0] for name in SHA256})
     }
-    splits: dict[str, Split] = {stem: partial(paired_text, *pair) for stem, pair in groups.items()}
+    splits: dict[str, Split] = {stem: partial(paired_text, a, b) for stem, (a, b) in groups.items()}
     return Source(splits, digest_files(groups))
 
 

@@ -82,5 +82,5 @@ def complete_splits(splits: dict[str, Split], seed: int) -> tuple[dict[str, Spli
     result = dict(splits)
     result[TRAIN] = without_sources(train, held_out)
     for index, name in enumerate(missing):
-        result[name] = partial(iter, ranked[index * size : (index + 1) * size])  # type: ignore[assignment]
+        result[name] = partial(iter, ranked[index * size : (index + 1) * size])
     return result, missing

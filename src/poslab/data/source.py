@@ -49,6 +49,6 @@ def digest_files(groups: dict[str, list[Path]]) -> str:
     for name, paths in sorted(groups.items()):
         for path in paths:
             with path.open("rb") as file:
-                content = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+                content = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
             digest.update(ascii((name, path.suffixes, content)).encode())
     return digest.hexdigest()

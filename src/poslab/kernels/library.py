@@ -24,7 +24,7 @@ WIDEST_VECTOR = 16
 _SOURCES = Path(__file__).parent
 _FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
 # Tried in turn: Apple's compiler has no OpenMP, and some know no `native`.
-_OPTIONAL_FLAGS = (["-march=native", "-fopenmp"], ["-march=native"], [])
+_OPTIONAL_FLAGS = ("-march=native -fopenmp", "-march=native", "")
 
 _active: ctypes.CDLL | None = None
 
@@ -82,7 +82,14 @@ def _load() -> ctypes.CDLL | None:
 def _compile(path: Path) -> None:
     compiler, aside = shlex.split(os.environ.get("CXX") or "c++"), path.with_suffix(".partial")
     for extra in _OPTIONAL_FLAGS:
-        command = [*compiler, *_FLAGS, *extra, str(_SOURCES / "entry.cpp"), "-o", str(aside)]
+        command = [
+            *compiler,
+            *_FLAGS,
+            *extra.split(),
+            str(_SOURCES / "entry.cpp"),
+            "-o",
+            str(aside),
+        ]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             aside.replace(path)

@@ -115,7 +115,9 @@ class WandbRun:
 
             self._run.summary.update(summary)
             media: dict[str, Any] = {key: wandb.Image(image) for key, image in draw().items()}
-            self._run.log(media | {key: wandb.Table(*table) for key, table in tables.items()})
+            self._run.log(
+                media | {k: wandb.Table([*names], rows) for k, (names, rows) in tables.items()}
+            )
 
         self._guarded(send)
 

@@ -21,6 +21,6 @@ def build(study: Study, styles: Styles) -> Section | None:
     )
     for index in dict.fromkeys(by_length[int(q * len(by_length))][1] for q in _QUANTILES):
         outputs = [[arm, rows[index][2]] for arm, rows in texts.items()]
-        rows = [["source", first[index][0]], ["reference", first[index][1]], *outputs]
-        section.blocks.append(Table([f"Line {index + 1}", "Text"], rows, text_columns=2))
+        cells = [["source", first[index][0]], ["reference", first[index][1]], *outputs]
+        section.blocks.append(Table([f"Line {index + 1}", "Text"], cells, text_columns=2))
     return section

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from poslab.config import bad_setting
-from poslab.errors import PoslabError
+from poslab.config import BadSetting, bad_setting
+from poslab.errors import PoslabError, suggest
 from poslab.model.positions.base import PositionScheme, Shape
 
 
@@ -28,6 +28,11 @@ def build_scheme(settings: Mapping[str, Any], shape: Shape) -> PositionScheme:
         raise PoslabError(f"position._target_={target} is not a subclass of PositionScheme.")
     signature = inspect.signature(scheme)
     known = [f"position.{name}" for name in signature.parameters if name != "shape"]
+    if not any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values()):
+        for key in (f"position.{name}" for name in arguments):
+            if key not in known:
+                fix = suggest(key, known) if known else f"{settings['name']} has none."
+                raise BadSetting(f"There is no setting '{key}'. {fix}", key)
     try:
         signature.bind(shape, **arguments)
     except TypeError as error:

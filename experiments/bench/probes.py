@@ -1,0 +1,127 @@
+"""Single measurements, each in a fresh process: python -m experiments.bench.probes NAME ARGS..."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+import poslab
+from experiments.bench.work import TIMED_STEPS, WARM_STEPS
+from poslab.cli.plan import make_plan
+from poslab.data.batching import Batch, StepPlan
+from poslab.data.corpus import load_corpus
+from poslab.data.symbols import PAD
+from poslab.experiment import Setup
+from poslab.hardware import Hardware
+from poslab.training.cluster import Cluster
+
+
+def _setup(overrides: list[str]) -> Setup:
+    config = make_plan(overrides, multirun=False).jobs[0].config
+    return Setup.of(config, load_corpus(config.data, config.length), Hardware.select(config.train))
+
+
+def _steady_rate(step: Callable[[], float]) -> float:
+    """The work per second, where `step` returns how much it did."""
+    for _ in range(WARM_STEPS):
+        step()
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    began, done = time.perf_counter(), sum(step() for _ in range(TIMED_STEPS))
+    wait()
+    return done / (time.perf_counter() - began)
+
+
+def training(*overrides: str) -> float:
+    learner = _setup(list(overrides)).learner(Cluster())
+
+    def step() -> float:
+        before = learner.progress.target_tokens
+        learner.step()
+        return learner.progress.target_tokens - before
+
+    return _steady_rate(step)
+
+
+def stock_torch(*overrides: str) -> float:
+    """torch.nn.Transformer with the stock loss and optimiser, on poslab's batches."""
+    setup = _setup(list(overrides))
+    size, hardware = setup.config.model, setup.suite.translator.hardware
+    layers = size.encoder_layers, size.decoder_layers
+    body = nn.Transformer(size.d_model, size.heads, *layers, size.feed_forward, batch_first=True)
+    for module in body.modules():  # the paper has no dropout on the attention weights
+        if isinstance(module, nn.MultiheadAttention):
+            module.dropout = 0.0
+    tokens, positions = (
+        nn.Embedding(len(setup.corpus.tokenizer), size.d_model),
+        torch.randn(512, size.d_model),
+    )
+    nn.init.normal_(tokens.weight, std=size.d_model**-0.5)
+    positions = positions.to(hardware.device)
+    optimiser = torch.optim.Adam(
+        nn.ModuleList([body, tokens]).to(hardware.device).parameters(), 1e-4
+    )
+    batches = iter(StepPlan(setup.pairs, setup.config.train.batch_tokens, 1).epoch(0))
+
+    def embed(ids: torch.Tensor) -> torch.Tensor:
+        h = tokens(ids) * size.d_model**0.5 + positions[: ids.size(1)]
+        return nn.functional.dropout(h, size.dropout)
+
+    def step() -> float:
+        indexes = next(batches)
+        batch = Batch.of(setup.pairs, indexes, hardware.device)
+        target = torch.from_numpy(setup.pairs.target.padded(indexes)).to(hardware.device)
+        padding = batch.source == PAD
+        future = body.generate_square_subsequent_mask(target.size(1), hardware.device)
+        with hardware.autocast():
+            states = body(
+                embed(batch.source), embed(batch.target_input), tgt_mask=future, tgt_is_causal=True,
+                src_key_padding_mask=padding, memory_key_padding_mask=padding,
+            )  # fmt: skip
+            logits = (states @ tokens.weight.T).flatten(0, 1)
+            loss = nn.functional.cross_entropy(
+                logits, target.flatten(), ignore_index=PAD, label_smoothing=0.1
+            )
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return len(batch.labels)
+
+    return _steady_rate(step)
+
+
+def product_limit(*overrides: str) -> float:
+    """Target tokens per second if a step were only its weights' matrix products, at full rate."""
+    setup = _setup(list(overrides))
+    model, hardware = setup.suite.translator.model, setup.suite.translator.hardware
+    sources_per_target = setup.pairs.source.lengths.sum() / setup.pairs.target.lengths.sum()
+    weights = model.embedding.weight.numel()
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Linear):
+            on_source = name.startswith("encoder") or name.endswith("cross.project")
+            weights += module.weight.numel() * (sources_per_target if on_source else 1)
+    n = 1024 if hardware.device.type == "cpu" else 8192
+    matrix = torch.randn(n, n).to(hardware.device, hardware.dtype)
+
+    def step() -> float:
+        torch.mm(matrix, matrix)
+        return 2 * n**3
+
+    # Each weight costs two operations forward and four backward.
+    return max(_steady_rate(step) for _ in range(3)) / (6 * weights)
+
+
+def decoding(run_dir: str) -> float:
+    """Beam-4 sentences per second on the validation set, from text to text."""
+    run = poslab.load_run(run_dir)
+    sources, translator = run.folder.text_set("val").sources, run.translator
+    began = time.perf_counter()
+    translator.translate(sources)
+    return len(sources) / (time.perf_counter() - began)
+
+
+if __name__ == "__main__":
+    probes = {probe.__name__: probe for probe in (training, stock_torch, product_limit, decoding)}
+    print("result", probes[sys.argv[1]](*sys.argv[2:]))

@@ -1,0 +1,181 @@
+"""Reports on made-up result files whose right answers are known."""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import poslab
+from poslab.config import with_overrides
+from poslab.runs import RunFolder
+from support import ROOT, config_of, results_of
+
+LENGTHS = np.repeat([10, 20, 25, 30, 40], [50, 50, 40, 5, 40])
+
+
+@pytest.fixture
+def fake(trained_once):
+    """Write a run whose sentences of each length score `bleu`."""
+
+    def write(name, bleu, *overrides, seed=1, limit=None, **changes):
+        folder, results = RunFolder(Path("runs", name)), results_of(trained_once)
+        folder.write_config(
+            with_overrides(config_of(*overrides), {"seed": seed, "length.limit": limit} | changes)
+        )
+        counts = np.full((len(LENGTHS), 10), 1000)
+        by_length = dict(zip(np.unique(LENGTHS), np.broadcast_to(bleu, 5), strict=True))
+        counts[:, 2:6] = [[round(10 * by_length[length])] for length in LENGTHS]
+        lengths = {
+            "source_pieces": LENGTHS - 1,
+            "reference_pieces": LENGTHS,
+            "hit_cap": LENGTHS > 30,
+        }
+        by_position = {"position_loss": np.full(40, 80.0), "position_pieces": np.full(40, 40.0)}
+        folder.write_counts("test", {"bleu": counts, **lengths, **by_position})
+        del results["diagnostics"]
+        if limit:
+            edges = [10, 20, 25, 30, 40]
+            results["length"] = {
+                "limit": limit,
+                "edges": edges,
+                "bucketed_sets": ["test"],
+                "sets": {},
+            }
+        folder.write_results(results)
+        return folder.path
+
+    return write
+
+
+def effects():
+    return poslab.compare("runs").section("quality").summary["effects"]
+
+
+def test_the_effects_of_a_two_by_two_study(fake):
+    cells = {"sinusoidal": 30, "learned": 30.1, "sinusoidal_unscaled": 10, "learned_unscaled": 28}
+    for name, bleu in cells.items():
+        for seed in (1, 2, 3):  # the seed's own luck is large, and pairing must cancel it
+            fake(
+                f"{name}{seed}",
+                bleu + 5 * seed + 0.1 * (seed - 2) * (name == "learned"),
+                f"experiment={name}",
+                seed=seed,
+            )
+    found = effects()
+    assert [e["estimate"] for e in found] == pytest.approx([0.1, 9.05, 11.05, -17.9, 20, 2.1])
+    assert [e["verdict"] for e in found] == ["equivalent", *["different"] * 5]
+    assert "row E" in found[0]["name"]
+
+    text = poslab.compare("runs").write("out").with_suffix(".md").read_text("utf-8")
+    assert "| sinusoidal-sqrt_d | 3 |" in text
+    assert re.search(r"\| 40.00 ± 5.00 \| [\d.]+M \| 4.92 \| 25.8 \|", text)
+    assert "The data and the model's size differ" in text
+    assert "synthetic" in text
+
+
+def test_one_seed_gets_no_verdict(fake):
+    fake("a", 30), fake("b", 10, "position=none")
+    (effect,) = effects()
+    assert (effect["estimate"], effect["verdict"], effect["interval_95"]) == (
+        pytest.approx(-20),
+        None,
+        None,
+    )
+
+
+def test_failed_and_missing_runs_are_listed(fake):
+    for seed in (1, 2, 3):
+        fake(f"a{seed}", 30, seed=seed)
+    fake("b1", 30, "position=learned")
+    diverged = RunFolder(fake("b2", 30, "position=learned", seed=2))
+    diverged.clear_results()
+    diverged.write_failure("diverged", "The loss is not finite.", "")
+    absent = poslab.compare("runs").section("overview").summary["absent_runs"]
+    assert [(run["seed"], run["status"]) for run in absent] == [(2, "diverged"), (3, "missing")]
+    assert effects()[0]["seeds"] == 1
+
+
+def test_other_settings_make_another_arm(fake):
+    fake("a", 30), fake("b", 31, "optim.lr=0.5", seed=2)
+    names = {arm.name for arm in poslab.compare("runs").study.arms}
+    assert names == {"sinusoidal-sqrt_d,optim.lr=0.006", "sinusoidal-sqrt_d,optim.lr=0.5"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ('"tokenizer": "', '"tokenizer": "x', "tokenizer fingerprint"),
+        ('"train": "', '"train": "x', "train fingerprint"),
+        ('"set test": "', '"set test": "x', "set test fingerprint"),
+        ("tok:13a", "tok:intl", "BLEU signature"),
+        ("max_steps: 1000", "max_steps: 999", r"train.max_steps \(1000 against 999\)"),
+    ],
+)
+def test_unlike_runs_are_refused_by_name(fake, old, new, named):
+    fake("a", 30)
+    for path in map(fake("b", 30, seed=2).joinpath, ("results.json", "config.yaml")):
+        path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(poslab.PoslabError, match=f"cannot be compared.*{named}"):
+        poslab.compare("runs")
+
+
+def test_a_copied_run_does_not_count_twice(fake):
+    original = fake("a", 30)
+    assert len(poslab.compare(["runs", original]).study.runs) == 1
+    fake("b", 30)
+    with pytest.raises(poslab.PoslabError, match="count twice"):
+        poslab.compare("runs")
+
+
+def test_reach_is_measured_against_the_control(fake):
+    fake("control", [40, 40, 30, 30, 20], "experiment=uncapped", limit=20)
+    fake("steady", [40, 40, 28, 1, 19], "position=alibi", limit=20)  # the dip is in a tiny bucket
+    fake("falls", [40, 40, 28, 28, 17], "position=rope", limit=20)
+    fake("at once", [40, 40, 26, 30, 20], "position=learned", limit=20)
+    fake("weak", 30, "position=none", limit=20)
+    report = poslab.compare("runs")
+    reach = {arm.partition("-")[0]: tuple(r.values()) for arm, r in report.summary["reach"].items()}
+    assert reach == {
+        "alibi": (40, True),
+        "rope": (25, False),
+        "learned": (20, False),
+        "none": (None, False),
+    }
+    assert report.summary["by_length"]["sentences"] == [50, 50, 40, 5, 40]
+    assert report.summary["by_length"]["cap_share"]["rope-sqrt_d"] == [0, 0, 0, 0, 1]
+    text = report.write("out").read_text("utf-8")
+    assert "Too small to judge, with under 30 sentences, and shaded in the figures: 30." in text
+    assert "learned-sqrt_d: untrained" in text
+
+
+def test_markup_and_formulas_stay_text(trained, cli):
+    markup = "<script>alert(1)</script> [a](b) | $\\x$"
+    folder = RunFolder(trained.rename("=cmd"))
+    names = {"variant": markup, "study.name": markup, "position.name": "=1+1"}
+    folder.write_config(with_overrides(folder.config(), names))
+    folder.hypotheses("test").write_text(f"{markup}\n" * 40)
+    assert cli("report", ".").code == 0
+    html, markdown = (Path(name).read_text("utf-8") for name in ("report.html", "report.md"))
+    assert "<script" not in html + markdown
+    assert html.count("<td>&lt;script&gt;alert(1)&lt;/script&gt;") == 3
+    assert r"| &lt;script&gt;alert(1)&lt;/script&gt; \[a\](b) \| \$\\x\$ |" in markdown
+    (row,) = csv.DictReader(Path("runs.csv").read_text("utf-8-sig").splitlines())
+    assert (row["arm"][:5], row["folder"]) == ("'=1+1", "'=cmd")
+    assert json.loads(Path("summary.json").read_text())["study"] == markup
+
+
+@pytest.mark.parametrize(
+    ("script", "heading"), [("compare_performance", "Paper BLEU"), ("analyse_length", "sentences")]
+)
+def test_the_scripts(fake, script, heading):
+    fake("a", 31.4)
+    output = subprocess.check_output(
+        [sys.executable, ROOT / f"experiments/{script}.py", "runs"], text=True
+    )
+    assert heading in output
+    assert "31.4" in output

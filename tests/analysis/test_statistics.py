@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from poslab.analysis import geometry
+from poslab.analysis.statistics import Effect, estimate_effect, holm, judge, mean_and_margin
+from poslab.evaluation.bootstrap import bleu_from_totals, resampled_bleu
+
+SEEDS, SENTENCES, WORDS, GAIN = 5, 100, 20, 0.02
+
+
+def simulated_counts(rng, seed_noise, sentence_noise):
+    """Counts [arms, seeds, sentences, 10] whose true BLEU is 40 and 40 + 100 · GAIN."""
+    precision = (
+        0.4
+        + np.array([0, GAIN])[:, None, None]
+        + rng.uniform(-0.1, 0.1, SENTENCES)  # some sentences are harder for both arms
+        + rng.normal(0, 0.01, (SEEDS, 1))  # some seeds are better for both
+        + rng.normal(0, seed_noise, (2, SEEDS, 1))
+        + rng.normal(0, sentence_noise, (2, 1, SENTENCES))
+    )
+    counts = np.full((2, SEEDS, SENTENCES, 10), WORDS)
+    counts[..., 2:6] = rng.binomial(WORDS, precision.clip(0, 1))[..., None]
+    return counts
+
+
+@pytest.mark.parametrize(("seed_noise", "sentence_noise"), [(0.02, 0.01), (0.01, 0.05), (0, 0.08)])
+def test_the_95_percent_interval_covers_a_known_effect(seed_noise, sentence_noise):
+    rng, covered, studies = np.random.default_rng(0), 0, 1000
+    for _ in range(studies):
+        counts = simulated_counts(rng, seed_noise, sentence_noise)
+        scores, resampled = bleu_from_totals(counts.sum(2)), resampled_bleu(counts, 100)
+        effect = estimate_effect("", scores[1] - scores[0], resampled[1] - resampled[0], SENTENCES)
+        low, high = effect.interval(0.95)
+        covered += low <= 100 * GAIN <= high
+    assert 0.93 <= covered / studies <= 0.99
+
+
+def test_without_sentence_noise_it_is_the_paired_t_test():
+    differences = np.array([0.3, 0.9, -0.1, 0.5, 0.6])
+    effect = estimate_effect("", differences, np.tile(differences[:, None], 50), 100)
+    expected = stats.ttest_1samp(differences, 0)
+    assert effect.p_value() == pytest.approx(expected.pvalue)
+    assert effect.interval(0.95) == pytest.approx(tuple(expected.confidence_interval()))
+    assert sum(mean_and_margin(differences)) == pytest.approx(expected.confidence_interval().high)
+
+
+def test_holm():
+    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+
+
+def effect(estimate, seed_variance, sentence_variance=0.0, seeds=5):
+    return Effect("", seeds, estimate, seed_variance, sentence_variance, 1000)
+
+
+def test_verdicts():
+    family = [
+        effect(0.1, 0.01),
+        effect(2, 0.01),
+        effect(0.1, 1),
+        effect(0, 0),
+        effect(9, 0, seeds=1),
+    ]
+    verdicts = ["equivalent", "different", "inconclusive", "equivalent", None]
+    assert [judged.verdict for judged in judge(family, 0.5)] == verdicts
+
+
+def test_a_difference_must_survive_holms_correction():
+    borderline = effect(1.4, 1)
+    assert judge([borderline], 0.5)[0].verdict == "different"
+    assert judge([borderline, effect(0, 1)], 0.5)[0].verdict == "inconclusive"
+
+
+def test_the_seeds_needed_are_the_fewest_that_decide():
+    needed = judge([effect(0.1, 1)], 0.5)[0].seeds_needed
+    verdicts = [judge([effect(0.1, 1, seeds=n)], 0.5)[0].verdict for n in (needed - 1, needed)]
+    assert verdicts == ["inconclusive", "equivalent"]
+    assert judge([effect(0.1, 1, sentence_variance=0.2)], 0.5)[0].seeds_needed is None
+
+
+def sinusoids(rows, frequencies):
+    angles = np.arange(rows)[:, None] * frequencies
+    return np.concatenate([np.sin(angles), np.cos(angles)], 1).astype(np.float32)
+
+
+def test_the_linear_map_is_judged_on_positions_that_it_did_not_see():
+    table = sinusoids(40, 10_000 ** -np.linspace(0, 1, 64, endpoint=False))
+    assert all(geometry.shift_fit(table, k) > 0.99 for k in geometry.OFFSETS)
+    # With 128 dimensions a map fits 40 random rows exactly, and predicts nothing.
+    assert all(
+        geometry.shift_fit(random, 1) < 0.05 for random in geometry.random_tables(table.shape)
+    )
+
+
+def test_spectrum_and_similarity_of_one_wave():
+    table = sinusoids(64, np.array([2 * np.pi / 8]))
+    frequencies, shares = geometry.spectrum(table)
+    assert frequencies[shares.argmax()] == 1 / 8
+    assert geometry.similarity(table)[0, [0, 2, 4]] == pytest.approx([1, 0, -1], abs=1e-6)

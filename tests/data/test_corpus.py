@@ -1,0 +1,142 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from poslab.config import BuiltinConfig, DataConfig, LengthConfig
+from poslab.data import corpus as corpus_module
+from poslab.data.batching import StepPlan
+from poslab.data.builtin import generate
+from poslab.data.corpus import load_corpus
+from poslab.data.symbols import UNK
+from poslab.errors import PoslabError
+from support import made_up_pairs, write_pairs
+
+PAIRS = made_up_pairs(300)
+
+
+def config(**settings):
+    return DataConfig(
+        **{"name": "files", "path": "corpus", "cache_dir": "cache", "vocab_size": 500} | settings
+    )
+
+
+def load(**settings):
+    return load_corpus(config(**settings), LengthConfig())
+
+
+@pytest.fixture
+def folder():
+    for stem, pairs in (("train", PAIRS[:280]), ("dev", PAIRS[280:290]), ("test_a", PAIRS[290:])):
+        write_pairs(Path("corpus"), stem, pairs)
+    return Path("corpus")
+
+
+def test_it_says_what_was_read_dropped_and_leaked(folder):
+    extra = [("", "Nur Ziel."), ("", ""), ("word " * 300, "lang"), PAIRS[295]]
+    write_pairs(folder, "train", PAIRS[:280] + extra)
+    corpus = load()
+    assert corpus.summary["train"]["dropped"] == {
+        "one side empty": 1,
+        "empty row": 1,
+        "longer than 256 pieces": 1,
+    }
+    assert (corpus.summary["train"]["read"], len(corpus.train)) == (284, 281)
+    assert "test_a: 10 pairs; 1 sources also occur in training" in corpus.describe(config())
+
+
+def test_missing_sets_are_split_off_by_seed():
+    write_pairs(Path("corpus"), "train", PAIRS + PAIRS[:150])
+    corpus = load()
+    assert sum("split from the training data" in line for line in corpus.describe(config())) == 2
+    assert [counts["sources_in_training"] for counts in corpus.summary["sets"].values()] == [0, 0]
+    assert not set(corpus.sets["val"].sources) & set(corpus.sets["test"].sources)
+    assert load(cache_dir="other").sets == corpus.sets != load(seed=1).sets
+
+
+def test_the_tokenizer_sees_training_text_only(folder):
+    before = load()
+    write_pairs(folder, "test_a", [("zzzz qqqq " * 9, "жжжж")] * 50)
+    after = load()
+    assert after.tokenizer.fingerprint == before.tokenizer.fingerprint
+    (ids,) = after.tokenizer.encode(["жжжж"])
+    assert UNK not in ids
+    assert after.tokenizer.decode(ids) == "жжжж"
+
+
+def test_a_small_corpus_gets_the_vocabulary_that_it_allows(folder):
+    corpus = load(vocab_size=32_000)
+    assert len(corpus.tokenizer) < 3000
+    assert "all that this corpus allows" in corpus.describe(config(vocab_size=32_000))[-1]
+    with pytest.raises(PoslabError, match=r"vocab_size=50 is too small.*need \d+ pieces"):
+        load(vocab_size=50)
+
+
+def test_the_cache_follows_content_and_settings(folder):
+    first = load().fingerprints
+    assert load().fingerprints == first
+    assert len(list(Path("cache").glob("*/corpus.json"))) == 1
+    assert load(vocab_size=450).fingerprints["tokenizer"] != first["tokenizer"]
+    (folder / "train.de").write_text((folder / "train.de").read_text().replace("Der", "Die", 1))
+    assert load().fingerprints["train"] != first["train"]
+
+
+def test_a_damaged_cache_is_rebuilt(folder):
+    expected = np.array(load().train.target.ids)
+    (ids,) = Path("cache").glob("*/target.ids")
+    ids.write_bytes(bytes(ids.stat().st_size))
+    found = load().train.target.ids
+    assert isinstance(found, np.memmap)
+    assert np.array_equal(found, expected)
+
+
+def test_parallel_jobs_prepare_the_corpus_once(folder, monkeypatch):
+    prepare, calls = corpus_module._prepare, []
+    monkeypatch.setattr(corpus_module, "_prepare", lambda *a: (calls.append(1), prepare(*a)))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: load().fingerprints, range(4)))
+    assert len(calls) == 1
+    assert found == [found[0]] * 4
+
+
+def test_an_epoch_has_every_pair_once_within_the_token_budget(folder):
+    pairs = load().train
+    plan = StepPlan(pairs, 600, seed=0)
+    assert sorted(np.concatenate(plan.epoch(0))) == list(range(280))
+    for side in (pairs.source, pairs.target):
+        assert max(side.lengths[batch].sum() for batch in plan.epoch(0)) <= 600
+    assert np.concatenate(plan.epoch(0)).tolist() != np.concatenate(plan.epoch(1)).tolist()
+
+
+def test_built_in_splits_are_seeded_disjoint_and_of_the_chosen_length():
+    settings = BuiltinConfig(
+        train_pairs=3000, val_pairs=100, test_pairs=100, min_words=4, max_words=12
+    )
+    splits = generate(settings, 0)
+    sources = [source for pairs in splits.values() for source, _ in pairs]
+    assert len(set(sources)) == 3200
+    assert {len(source.split()) for source in sources} == set(range(4, 13))
+    assert splits == generate(settings, 0) != generate(settings, 1)
+
+
+def test_built_in_german_has_case_and_verb_order():
+    pairs = generate(BuiltinConfig(train_pairs=8000, max_words=12), 0)["train"]
+    expected = {
+        "sees the dog.": ("den Hund.", "den Hund sieht.", "den Hund sieht,"),
+        "helps the dog.": ("dem Hund.", "dem Hund hilft."),
+    }
+    for ending, allowed in expected.items():
+        german = [de for en, de in pairs if en.endswith(ending)]
+        assert german
+        assert all(de.endswith(allowed) for de in german)
+    subordinate = [
+        de
+        for en, de in pairs
+        if " because " in en
+        and en.count(",") == 0
+        and " sees " in en.split(" because ")[1]
+        and "that" not in en
+    ]
+    assert subordinate
+    assert all(de.endswith(" sieht.") for de in subordinate)

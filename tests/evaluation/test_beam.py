@@ -1,0 +1,63 @@
+import itertools
+
+import pytest
+import torch
+
+from poslab.data.symbols import BOS, EOS
+from poslab.evaluation.beam import _top, beam_search
+from support import SCHEMES, model_of, sentences
+
+
+@torch.no_grad()
+def score(model, source, ids, alpha):
+    log_probs = model.logits(model(source, torch.tensor([[BOS, *ids]])))[0].log_softmax(-1)
+    total = sum(float(log_probs[i, token]) for i, token in enumerate([*ids, EOS]))
+    return total / ((5 + len(ids) + 1) / 6) ** alpha
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
+def test_a_wide_beam_equals_exhaustive_search(alpha):
+    every = [ids for n in range(5) for ids in itertools.product([4, 5, 6], repeat=n)]
+    lengths = set()
+    for seed in range(5):
+        model, source = (
+            model_of(f"seed={seed}", vocabulary=7),
+            sentences(5, vocabulary=7, seed=seed),
+        )
+        model.embedding.weight.data *= 3
+        best = max(every, key=lambda ids: score(model, source, ids, alpha))
+        (found,) = beam_search(model, source, torch.tensor([4]), 200, alpha)
+        assert found.ids == list(best)
+        assert found.score == pytest.approx(score(model, source, best, alpha), abs=1e-4)
+        lengths.add(len(best))
+    assert lengths != {0}
+
+
+def test_a_beam_of_one_is_greedy():
+    model, source, ids = model_of(), sentences(6), []
+    while len(ids) < 9:
+        logits = model.logits(model(source, torch.tensor([[BOS, *ids]])))[0, -1]
+        if (token := int(logits[EOS:].argmax()) + EOS) == EOS:
+            break
+        ids.append(token)
+    assert beam_search(model, source, torch.tensor([9]), 1, 0.6)[0].ids == ids
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_batched_equals_single_and_each_sentence_has_its_own_cap(scheme, kernels):
+    model, lengths = model_of(f"position={scheme}"), [9, 2, 5, 7]
+    source, caps = sentences(*lengths), torch.tensor([12, 3, 8, 1])
+    together = beam_search(model, source, caps, 4, 2.0)
+    for row, (found, length) in enumerate(zip(together, lengths, strict=True)):
+        (alone,) = beam_search(model, source[row, None, :length], caps[row, None], 4, 2.0)
+        assert found.ids == alone.ids
+        assert len(found.ids) <= caps[row]
+        assert found.hit_cap == (len(found.ids) == caps[row])
+    assert any(found.hit_cap for found in together)
+
+
+@pytest.mark.parametrize("columns", [40, 4000, 4013])
+def test_the_fast_top_k_is_torchs(columns):
+    values = torch.randn(50, columns, generator=torch.Generator().manual_seed(0))
+    values[::2, -1] += 9
+    torch.testing.assert_close(tuple(_top(values, 4)), tuple(values.topk(4)))

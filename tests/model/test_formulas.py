@@ -1,0 +1,195 @@
+"""Each scheme against its paper's formula, written out with plain numbers."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from poslab.errors import PoslabError
+from poslab.model.positions import Shape, Site
+from poslab.model.positions.alibi import Alibi
+from poslab.model.positions.learned import Learned
+from poslab.model.positions.rope import Rotary
+from poslab.model.positions.shaw import Shaw
+from poslab.model.positions.sinusoidal import Sinusoidal
+from poslab.model.positions.t5 import T5Bias
+from support import model_of, sentences
+
+D = 16
+SHAPE = Shape(D, 2, encoder_layers=2, decoder_layers=2, longest_source=5, longest_target=7)
+ENCODER, DECODER = (Site(side, 1, torch.tensor([5])) for side in ("encoder", "decoder"))
+
+
+def table(rows=50, **settings):
+    return Sinusoidal(SHAPE, **settings).embed(torch.arange(rows), ENCODER)
+
+
+@pytest.mark.parametrize(("base", "first"), [(10_000, 1), (10, 0), (1e6, 2)])
+def test_sinusoid_formula(base, first):
+    expected = [
+        [f((p + first) / base ** (2 * i / D)) for i in range(D // 2) for f in (math.sin, math.cos)]
+        for p in range(50)
+    ]
+    assert_close(table(base=base, first_position=first), torch.tensor(expected))
+
+
+def test_positions_count_from_one_by_default():
+    assert table()[0, 0] == pytest.approx(math.sin(1))
+
+
+def test_other_layouts():
+    assert_close(table(layout="concatenated"), torch.cat([table()[:, ::2], table()[:, 1::2]], 1))
+    angles = [3 / 10_000 ** (i / (D / 2 - 1)) for i in range(D // 2)]
+    expected = torch.tensor([*map(math.sin, angles), *map(math.cos, angles)])
+    assert_close(table(layout="tensor2tensor", first_position=0)[3], expected)
+
+
+def test_squared_norm_is_half_of_d():
+    assert_close(table().square().sum(1), torch.full((50,), D / 2))
+    assert_close(table(scale_exponent=-0.5).square().sum(1), torch.full((50,), 0.5))
+
+
+@pytest.mark.parametrize("k", [1, 7, 20])
+def test_a_shift_is_one_linear_map(k):
+    angles = [k / 10_000 ** (2 * i / D) for i in range(D // 2)]
+    blocks = [
+        torch.tensor([[math.cos(a), math.sin(a)], [-math.sin(a), math.cos(a)]]) for a in angles
+    ]
+    assert_close(table()[:-k] @ torch.block_diag(*blocks).T, table()[k:])
+
+
+def test_angles_stay_exact_far_out_in_half_precision():
+    far = torch.tensor([100_000])
+    with torch.autocast("cpu", torch.bfloat16):
+        vector = Sinusoidal(SHAPE).bfloat16().embed(far, ENCODER)[0]
+        turned = (
+            Rotary(SHAPE)
+            .bfloat16()
+            .transform(torch.eye(8)[None, None, 2:3].bfloat16(), far, ENCODER)
+        )
+    assert vector[2] == pytest.approx(math.sin(100_001 / 10_000 ** (2 / D)), abs=1e-6)
+    assert float(turned[0, 0, 0, 2]) == pytest.approx(
+        math.cos(100_000 / 10_000 ** (2 / 8)), abs=4e-3
+    )
+
+
+@pytest.mark.parametrize("position", ["sinusoidal", "learned"])
+@pytest.mark.parametrize(("scaling", "scale"), [("sqrt_d", 32**0.5), ("none", 1)])
+def test_the_switches_are_independent(position, scaling, scale):
+    model, ids = model_of(f"position={position}", f"scaling={scaling}"), sentences(6)
+    seen = []
+    model.encoder[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.encode(ids)
+    vectors = model.scheme.embed(torch.arange(6), ENCODER)
+    assert_close(seen[0], scale * model.embedding.weight[ids] + vectors)
+
+
+def test_initial_sizes():
+    default = model_of("position=learned", vocabulary=2000)
+    assert default.embedding.weight.std().item() == pytest.approx(32**-0.5, rel=0.03)
+    assert default.scheme.tables[0].std().item() == pytest.approx(32**-0.5, rel=0.03)
+    settings = ["position.init_std=0.02", "position.shared=false", "model.token_init_std=1"]
+    other = model_of("position=learned", *settings, vocabulary=2000)
+    assert other.embedding.weight.std().item() == pytest.approx(1, rel=0.03)
+    assert [t.std().item() for t in other.scheme.tables] == pytest.approx([0.02, 0.02], rel=0.03)
+    assert_close(other.scheme.embed(torch.arange(3), DECODER), other.scheme.tables[1][:3])
+
+
+def test_unit_tokens_start_as_the_same_function():
+    ids, models = sentences(6, 4), [model_of(), model_of("experiment=unit_tokens")]
+    assert_close(*(model.logits(model(ids, ids)) for model in models))
+
+
+def test_rope():
+    x = torch.randn(1, 2, 3, 8)
+    turned = Rotary(SHAPE, base=100).transform(x, torch.tensor([0, 4, 9]), ENCODER)
+    for row, p in enumerate([0, 4, 9]):
+        for i in range(4):
+            angle, (a, b) = p / 100 ** (2 * i / 8), x[0, 1, row, 2 * i : 2 * i + 2]
+            cos, sin = math.cos(angle), math.sin(angle)
+            expected = torch.stack([a * cos - b * sin, a * sin + b * cos])
+            assert_close(turned[0, 1, row, 2 * i : 2 * i + 2], expected)
+
+
+@pytest.mark.parametrize(
+    ("heads", "exponents"),
+    [(8, [1, 2, 3, 4, 5, 6, 7, 8]), (4, [2, 4, 6, 8]), (6, [2, 4, 6, 8, 1, 3])],
+)
+def test_alibi(heads, exponents):
+    positions = torch.arange(4)
+    bias = Alibi(Shape(48, heads, 1, 1, 5, 5)).bias(None, positions, positions, ENCODER)
+    expected = [[[-abs(i - j) / 2**e for j in range(4)] for i in range(4)] for e in exponents]
+    assert_close(bias, torch.tensor(expected))
+
+
+@pytest.mark.parametrize(("site", "layer"), [(ENCODER, 1), (DECODER, 3)])
+def test_shaw(site, layer):
+    scheme, queries, positions = Shaw(SHAPE, clip=2), torch.randn(1, 2, 6, 8), torch.arange(6)
+    bias = scheme.bias(queries, positions, positions, site)
+    for i in range(6):
+        for j in range(6):
+            vector = scheme.tables[layer, max(-2, min(2, j - i)) + 2]
+            assert_close(bias[0, :, i, j], queries[0, :, i] @ vector / 8**0.5)
+
+
+def test_t5_buckets():
+    scheme = T5Bias(SHAPE, gain=1)
+    scheme.tables.data = torch.arange(32.0)[None, :, None].repeat(2, 1, 2)
+
+    def buckets(offsets, site):
+        return scheme.bias(None, torch.tensor([500]), 500 + torch.tensor(offsets), site)[
+            0, 0
+        ].tolist()
+
+    # In the encoder bucket 8 + n starts at the distance 8 · 16^(n/8), and later keys add 16.
+    distances = [0, 1, 7, 8, 11, 12, 15, 16, 31, 32, 64, 90, 91, 400]
+    expected = [0, 1, 7, 8, 8, 9, 9, 10, 11, 12, 14, 14, 15, 15]
+    assert buckets([-d for d in distances], ENCODER) == expected
+    assert buckets(distances[1:], ENCODER) == [16 + b for b in expected[1:]]
+    # In the decoder bucket 16 + n starts at 16 · 8^(n/16).
+    assert buckets([0, -15, -16, -18, -19, -112, -113, -400], DECODER) == [
+        0,
+        15,
+        16,
+        16,
+        17,
+        30,
+        31,
+        31,
+    ]
+
+
+def numbered(beyond):
+    """A table whose row p is filled with p. Training reached 7 rows."""
+    scheme = Learned(SHAPE, max_positions=20, beyond=beyond).eval()
+    scheme.tables[0].data = torch.arange(20.0)[:, None].repeat(1, D)
+    return scheme
+
+
+def test_policies_past_the_trained_rows():
+    site, positions = Site("decoder", 0, torch.tensor([13, 5])), torch.arange(15)
+    assert numbered("untrained").embed(positions, site)[:, 0].tolist() == list(range(15))
+    clamped = [min(p, 6) for p in range(15)]
+    assert numbered("clamp").embed(positions, site)[:, 0].tolist() == clamped
+    long_source, short_source = numbered("interpolate").embed(positions, site)[..., 0].tolist()
+    assert long_source == pytest.approx([min(p / 2, 6) for p in range(15)])
+    assert short_source == clamped
+
+
+def test_running_off_the_table_is_an_error():
+    with pytest.raises(PoslabError, match=r"13 positions are needed.*max_positions=12"):
+        model_of("position=learned", "position.max_positions=12").encode(sentences(13))
+
+
+@pytest.mark.parametrize("kind", [Sinusoidal, Learned])
+def test_shape_shifts_each_training_sentence_by_its_own_offset(kind):
+    torch.manual_seed(0)
+    scheme, site = kind(SHAPE, max_offset=3), Site("encoder", 0, torch.full((200,), 5))
+    rows = scheme.eval().embed(torch.arange(8), site)
+    assert rows.shape == (8, D)
+    offsets = [
+        next(k for k in range(4) if torch.equal(sentence, rows[k : k + 5]))
+        for sentence in scheme.train().embed(torch.arange(5), site)
+    ]
+    assert set(offsets) == {0, 1, 2, 3}

@@ -1,0 +1,94 @@
+"""Stored formats. The folders in fixtures/ were written by a release and must never be edited."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import poslab
+from poslab import storage, tensor_file
+from support import ROOT, results_of
+
+RELEASES = sorted((ROOT / "tests/fixtures").glob("format-*"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def stored(request):
+    return Path(shutil.copytree(request.param, "stored"))
+
+
+def test_the_current_format_has_a_fixture():
+    assert RELEASES[-1].name == f"format-{storage.FORMAT_VERSION}"
+
+
+def test_a_stored_run_opens_and_scores_the_same(stored):
+    run = poslab.load_run(stored / "finished")
+    hypotheses = (stored / "finished/hypotheses/test.txt").read_text("utf-8").splitlines()
+    assert run.translate(run.folder.text_set("test").sources) == hypotheses
+    assert run.evaluate()["test"]["test"]["bleu"] == pytest.approx(
+        run.results["test"]["test"]["bleu"]
+    )
+
+
+def test_a_stored_run_resumes_and_is_reported_on(stored, cli):
+    folder = stored / "interrupted"
+    done = cli("train", f"experiment={folder / 'config.yaml'}", f"run_dir={folder}")
+    assert "resuming after step" in done.err
+    # Another processor rounds differently, so the result is close and not identical.
+    expected = results_of(stored / "finished")["validation"]["loss"]
+    assert results_of(folder)["validation"]["loss"] == pytest.approx(expected, rel=0.01)
+    assert cli("report", stored / "finished", "--out", "report").code == 0
+    (arm,) = json.loads(Path("report/summary.json").read_text())["arms"].values()
+    assert arm["bleu"] == pytest.approx(results_of(stored / "finished")["test"]["test"]["bleu"])
+
+
+@pytest.mark.parametrize("name", ["results.json", "config.yaml"])
+def test_a_newer_format_is_refused(trained, cli, name):
+    path = trained / name
+    path.write_text(
+        path.read_text()
+        .replace('version": 1,', 'version": 99,')
+        .replace("version: 1\n", "version: 99\n")
+    )
+    assert f"{path} has format version 99" in cli("report", trained).err
+
+
+def test_a_newer_checkpoint_is_refused_and_kept(stored, cli, monkeypatch):
+    folder = stored / "interrupted"
+    path = max(folder.glob("checkpoints/step-*"))
+    content = tensor_file.load_tensors(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(tensor_file, "FORMAT_VERSION", 99)
+        tensor_file.save_tensors(path, *content)
+    assert (
+        "Upgrade poslab"
+        in cli("train", f"experiment={folder / 'config.yaml'}", f"run_dir={folder}").err
+    )
+    assert path.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("results.json", "report"),
+        ("counts/test.npz", "report"),
+        ("metrics.jsonl", "report"),
+        ("config.yaml", "report"),
+        ("model.safetensors", "translate"),
+        ("tokenizer.model", "translate"),
+    ],
+)
+def test_a_damaged_file_is_named(trained, cli, name, command):
+    (trained / name).write_bytes(b"{oops\n")
+    done = cli(command, trained)
+    assert done.code == 1
+    assert str(trained / name) in done.err
+
+
+def test_a_stored_config_cannot_call_any_function(trained, cli):
+    config = trained / "config.yaml"
+    config.write_text(
+        config.read_text().replace("poslab.model.positions.learned.Learned", "builtins.print")
+    )
+    assert "not a subclass of PositionScheme" in cli("translate", trained).err

@@ -1,0 +1,55 @@
+"""Two gloo processes under torchrun."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import TINY, assert_same_run, results_of, untimed_metrics
+
+SETTINGS = [*TINY, "position=learned", "model.dropout=0"]
+
+
+def torchrun(*overrides):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command = [*launcher, "-m", "poslab", "train", *SETTINGS, *overrides]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | loopback, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_two_processes_match_one_resume_and_write_one_wandb_run(cli, monkeypatch):
+    assert cli("train", *SETTINGS, "run_dir=one").code == 0
+    torchrun("run_dir=two", "wandb.mode=offline")
+    assert results_of("two")["hardware"]["processes"] == 2
+    assert len(list(Path().rglob("*.wandb"))) == 1
+    for found, expected in zip(untimed_metrics("two"), untimed_metrics("one"), strict=True):
+        assert found == pytest.approx(expected, rel=1e-4)
+    assert "already finished" in torchrun("run_dir=two").stdout
+
+    # A full disk at the third checkpoint stops the run, and leaves the second.
+    Path("cut/checkpoints").mkdir(parents=True)
+    shutil.copy("two/config.yaml", "cut")
+    Path("sitecustomize.py").write_text(
+        "import errno, pathlib\n"
+        "replace = pathlib.Path.replace\n"
+        "def full(self, to):\n"
+        "    if 'step-000000012' in str(to): raise OSError(errno.ENOSPC, 'No space left on device')\n"
+        "    return replace(self, to)\n"
+        "pathlib.Path.replace = full\n"
+    )
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="No space left"):
+        patch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
+        torchrun("run_dir=cut")
+    Path("sitecustomize.py").unlink()
+    assert "resuming after step 8" in torchrun("run_dir=cut").stderr
+    assert_same_run("cut", "two")
