@@ -1,4 +1,6 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -120,23 +122,27 @@ def test_built_in_splits_are_seeded_disjoint_and_of_the_chosen_length():
     assert splits == generate(settings, 0) != generate(settings, 1)
 
 
-def test_built_in_german_has_case_and_verb_order():
-    pairs = generate(BuiltinConfig(train_pairs=8000, max_words=12), 0)["train"]
-    expected = {
-        "sees the dog.": ("den Hund.", "den Hund sieht.", "den Hund sieht,"),
-        "helps the dog.": ("dem Hund.", "dem Hund hilft."),
-    }
-    for ending, allowed in expected.items():
-        german = [de for en, de in pairs if en.endswith(ending)]
-        assert german
-        assert all(de.endswith(allowed) for de in german)
-    subordinate = [
-        de
-        for en, de in pairs
-        if " because " in en
-        and en.count(",") == 0
-        and " sees " in en.split(" because ")[1]
-        and "that" not in en
-    ]
-    assert subordinate
-    assert all(de.endswith(" sieht.") for de in subordinate)
+@pytest.mark.parametrize(
+    ("english", "german"),
+    [
+        (r"^The \w+ sees the \w+\.", r"^D\w+ \w+ sieht (den|die|das) \w+\."),
+        (r"^The \w+ helps the \w+\.", r"^D\w+ \w+ hilft (dem|der|den) \w+\."),
+        (r"^The dog ", r"^Der Hund"),
+        (r"^The \w+ cat ", r"^Die \w+e Katze"),
+        (r"^Today the \w+ sees the ", r"^Heute sieht d\w+ \w+ d"),
+        (
+            r" because \w+ \w+ \w+s (the|my) \w+\.",
+            r", weil \w+ \w+ (d|mein)\w* [A-ZÄÖÜ]\w+ [a-zäöü]+\.",
+        ),
+    ],
+    ids=["accusative", "dative", "gender", "agreement", "verb second", "verb final"],
+)
+def test_built_in_german_is_grammatical(english, german):
+    translations = [de for en, de in built_in_sample() if re.search(english, en)]
+    assert translations
+    assert [de for de in translations if not re.search(german, de)] == []
+
+
+@cache
+def built_in_sample():
+    return generate(BuiltinConfig(train_pairs=20_000, min_words=5, max_words=11), 0)["train"]

@@ -15,11 +15,10 @@ def score(model, source, ids, alpha):
     return total / ((5 + len(ids) + 1) / 6) ** alpha
 
 
-@pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
-def test_a_wide_beam_equals_exhaustive_search(alpha):
+def test_a_wide_beam_equals_exhaustive_search():
     every = [ids for n in range(5) for ids in itertools.product([4, 5, 6], repeat=n)]
     lengths = set()
-    for seed in range(5):
+    for seed, alpha in itertools.product(range(5), [0.0, 0.6, 3.0]):
         model, source = (
             model_of(f"seed={seed}", vocabulary=7),
             sentences(5, vocabulary=7, seed=seed),
@@ -30,7 +29,7 @@ def test_a_wide_beam_equals_exhaustive_search(alpha):
         assert found.ids == list(best)
         assert found.score == pytest.approx(score(model, source, best, alpha), abs=1e-4)
         lengths.add(len(best))
-    assert lengths != {0}
+    assert len(lengths) > 1
 
 
 def test_a_beam_of_one_is_greedy():

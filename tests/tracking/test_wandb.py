@@ -22,15 +22,56 @@ def leet(command, folder, *options):
     return json.loads(subprocess.check_output(arguments))
 
 
+def curve(folder, key):
+    rows = leet("history", folder, "--keys", f"step,{key}")["rows"]
+    return [(row["step"], row[key]) for row in rows if key in row]
+
+
 def test_a_run_logs_its_config_curves_scores_and_samples(cli):
     done = cli("train", *OFFLINE, "eval.diagnostics=true", "study.name=mine", "run_dir=my run")
     assert "wandb sync 'my run/wandb/offline-run-" in done.err
-    print(
-        leet("summary", "my run"),
-        leet("runs", "my run"),
-        leet("history", "my run", "--keys", "step,train/loss"),
+    summary = leet("summary", "my run")
+    assert (summary["config"]["model"]["d_model"], summary["config"]["arm"]) == (
+        16,
+        "sinusoidal-sqrt_d",
     )
-    assert 0
+    assert b"mine/sinusoidal-sqrt_d" in Path(summary["file"]).read_bytes()  # the group
+    assert {"train/lr", "train/tokens_per_second", "embedding/norm_ratio"} <= summary[
+        "history_keys"
+    ].keys()
+    for key in ("train/loss", "val/bleu"):
+        assert curve("my run", key) == [
+            (r["step"], r[key]) for r in untimed_metrics("my run") if key in r
+        ]
+    (run,) = leet("runs", "my run", "--summary-keys", "test/bleu,test/test/chrf")["runs"]
+    scores = results_of("my run")["test"]["test"]
+    assert run["summary"] == pytest.approx(
+        {"test/bleu": scores["bleu"], "test/test/chrf": scores["chrf"]}
+    )
+    (table,) = Path("my run").rglob("samples*.table.json")
+    translations = Path("my run/hypotheses/test.txt").read_text("utf-8").splitlines()
+    assert [row[3] for row in json.loads(table.read_text())["data"]] == translations[:10]
+    assert len(list(Path("my run").rglob("*.png"))) == 3
+
+
+def test_each_job_is_its_own_run_even_after_a_failure(cli):
+    cli("train", "-m", *OFFLINE, "optim.lr=1e30,0.01", "run_dir=s")
+    runs = [leet("runs", folder)["runs"][0] for folder in sorted(Path("s").glob("*/seed1"))]
+    assert [run["exit_code"] for run in runs] == [0, 1]
+    assert runs[0]["run_id"] != runs[1]["run_id"]
+
+
+def test_a_resumed_run_has_each_step_once(cli, monkeypatch):
+    step = Learner.step
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Learner, "step", lambda self: step(self) if self.progress.step < 10 else 1 / 0
+        )
+        cli("train", *OFFLINE, "run_dir=run")
+    first = leet("runs", "run")["runs"][0]["run_id"]
+    cli("train", *OFFLINE, "run_dir=run")
+    assert leet("runs", "run")["runs"][0]["run_id"] == first
+    assert [step for step, _ in curve("run", "train/loss")] == [2, 4, 6, 8, 10, 12]
 
 
 def test_the_mode_follows_the_login(monkeypatch, tmp_path):
