@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import subprocess
 import sys
 import unicodedata
@@ -88,6 +89,14 @@ def test_a_folder_that_is_not_a_run(cli, command):
     Path("empty").mkdir()
     assert "empty is not a run" in cli(command, "empty").err
     assert "absent does not exist" in cli(command, "absent").err
+
+
+def test_tables_print_on_an_ascii_terminal():
+    Path("ref").write_text("a b c d\n")
+    command = [sys.executable, "-m", "poslab", "score", "--ref", "ref", "ref", "ref"]
+    assert b"100.00" in subprocess.check_output(
+        command, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
 
 
 def test_help_loads_no_heavy_library():

@@ -115,7 +115,7 @@ def test_a_mistake_gets_one_line_with_the_fix(cli, mistake, message):
         "position: learned\nscaling: none\nmodel:\n  dropout: 0.3\n",
         "\ufeffposition:\r\n  name: learned\r\nscaling:\r\n  name: none\r\nmodel: {dropout: 3e-1}",
         "# @package _global_\ndefaults:\n  - learned_unscaled\nmodel:\n  dropout: 0.3\n",
-        "defaults:\n  - override /position: learned\n  - override /scaling: none\nmodel:\n  dropout: 0.3\n",
+        "defaults:\n- override /position: learned\n- override /scaling: none\nmodel: {dropout: .3}",
     ],
 )
 def test_a_users_own_file(text):

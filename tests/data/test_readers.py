@@ -158,6 +158,7 @@ def test_spreadsheet_quotes_in_a_tsv_need_a_decision():
     with pytest.raises(PoslabError, match=r"train.tsv, line 2: .*data.tsv_quotes"):
         read(files)
     assert read(files, tsv_quotes="csv") == [('He said "no".', "Nein")]
+    assert read({"train.tsv": '"en"\t"de"\n"a ""b"""\t"c"\n'}) == [('a "b"', "c")]
     assert read(files, tsv_quotes="literal") == [('"He said ""no""."', "Nein")]
 
 

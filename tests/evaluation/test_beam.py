@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from poslab.data.symbols import BOS, EOS
-from poslab.evaluation.beam import _top, beam_search
+from poslab.evaluation.beam import beam_search
 from support import SCHEMES, model_of, sentences
 
 
@@ -15,7 +15,7 @@ def score(model, source, ids, alpha):
     return total / ((5 + len(ids) + 1) / 6) ** alpha
 
 
-def test_a_wide_beam_equals_exhaustive_search():
+def test_a_wide_beam_equals_exhaustive_search(kernels):
     every = [ids for n in range(5) for ids in itertools.product([4, 5, 6], repeat=n)]
     lengths = set()
     for seed, alpha in itertools.product(range(5), [0.0, 0.6, 3.0]):
@@ -53,10 +53,3 @@ def test_batched_equals_single_and_each_sentence_has_its_own_cap(scheme, kernels
         assert len(found.ids) <= caps[row]
         assert found.hit_cap == (len(found.ids) == caps[row])
     assert any(found.hit_cap for found in together)
-
-
-@pytest.mark.parametrize("columns", [40, 4000, 4013])
-def test_the_fast_top_k_is_torchs(columns):
-    values = torch.randn(50, columns, generator=torch.Generator().manual_seed(0))
-    values[::2, -1] += 9
-    torch.testing.assert_close(tuple(_top(values, 4)), tuple(values.topk(4)))

@@ -13,7 +13,7 @@ from poslab.evaluation.bootstrap import bleu_from_totals
 from poslab.evaluation.metrics import moses, sentence_counts
 from support import results_of
 
-LINES = st.lists(st.sampled_from("a b c d .".split(" ")), max_size=8).map(" ".join)
+LINES = st.lists(st.sampled_from(["a", "b", "c", "d", "."]), max_size=8).map(" ".join)
 
 
 @given(st.lists(st.tuples(LINES, LINES), min_size=1, max_size=5))

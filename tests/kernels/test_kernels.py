@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from poslab.kernels import library
 from poslab.kernels.attention import attend
+from poslab.kernels.best_tokens import best_tokens
 from poslab.kernels.residual import add_and_norm
 from poslab.kernels.softmax_error import softmax_error
 from poslab.model.dropout import Dropout
@@ -88,12 +89,27 @@ def test_softmax_error(size, dtype, tolerance):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [5, 32, 4013])
+def test_best_tokens(size, dtype):
+    logits = torch.randn(50, size, generator=torch.Generator().manual_seed(0)).to(dtype)
+    logits[::2, -1] += 9
+    logits[::3, 1] += 9
+    scores, tokens, ending = best_tokens(logits, 3, 4)
+    log_probs = logits.double().log_softmax(1)
+    assert_near(scores, log_probs[:, 3:].topk(min(4, size - 3)).values, 1e-6)
+    assert_near(scores, log_probs.gather(1, tokens), 1e-6)
+    assert_near(ending, log_probs[:, 3], 1e-6)
+    assert all(len(set(row)) == len(row) and min(row) >= 3 for row in tokens.tolist())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_a_value_that_is_not_finite_stays_visible(bad, dtype):
     x = torch.ones(1, 1, 2, 16, dtype=dtype)
     x[..., 5] = bad
     assert not attend(x, x, torch.ones_like(x), None, False).isfinite().any()
     assert not add_and_norm(x, None, Dropout(0), nn.LayerNorm(16)).isfinite().any()
+    assert not best_tokens(x[0, 0], 3, 4)[0].isfinite().any()
     assert not softmax_error(x[0, 0], torch.tensor([0, 1]), 1.0)[1].isfinite().any()
 
 

@@ -43,7 +43,7 @@ def test_two_processes_match_one_resume_and_write_one_wandb_run(cli, monkeypatch
         "import errno, pathlib\n"
         "replace = pathlib.Path.replace\n"
         "def full(self, to):\n"
-        "    if 'step-000000012' in str(to): raise OSError(errno.ENOSPC, 'No space left on device')\n"
+        "    if '0012.' in str(to): raise OSError(errno.ENOSPC, 'No space left on device')\n"
         "    return replace(self, to)\n"
         "pathlib.Path.replace = full\n"
     )

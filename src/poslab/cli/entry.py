@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import signal
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 def main(argv: Sequence[str] | None = None) -> int:
     set_up_logging()
     interrupts.install()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal has √ and ±
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     # argparse takes only the first run of overrides if a flag stands between them.

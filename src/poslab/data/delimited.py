@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from poslab.config import DataConfig
-from poslab.data.columns import find_columns, missing_columns
+from poslab.data.columns import find_columns, missing_columns, wanted_columns
 from poslab.data.text import Pair, clean, open_bytes, raw_lines
 from poslab.errors import PoslabError
 
@@ -33,6 +33,7 @@ def _read(path: Path, config: DataConfig, delimiters: str) -> Iterator[Pair]:
             skip, columns = 0, (config.source_column - 1, config.target_column - 1)
             delimiter, width = _headerless_layout(head, delimiters, max(columns), quoted, path)
         else:
+            quoted = quoted or (config.tsv_quotes == "check" and _has_quoted_header(head, config))
             skip, delimiter, width, columns = _find_header(head, delimiters, config, path, quoted)
         for number, cells in _rows(chain(head[skip:], lines), skip, delimiter, quoted, path):
             if not any(cell.strip() for cell in cells):
@@ -82,6 +83,13 @@ def _split(line: str, delimiter: str, quoted: bool) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
+def _has_quoted_header(head: list[str], config: DataConfig) -> bool:
+    """Quotes around the column names show that a TSV's writer quotes its cells."""
+    wanted = {f'"{name}"'.casefold() for name in (*wanted_columns(config), "source", "src")}
+    first_row = next((line for line in head if "\t" in line.strip()), "")
+    return any(cell.strip().casefold() in wanted for cell in first_row.split("\t"))
+
+
 def _find_header(
     head: list[str], delimiters: str, config: DataConfig, path: Path, quoted: bool
 ) -> tuple[int, str, int, tuple[int, int]]:
@@ -93,8 +101,6 @@ def _find_header(
                 # Unnamed trailing columns do not count: text that spills into one is an error.
                 width = max(i for i, cell in enumerate(cells, 1) if cell.strip())
                 return number, delimiter, width, columns
-            if not quoted and find_columns(_split(line, delimiter, True), config, where):
-                raise _ambiguous_quotes(path, number)
     number, first = next(((n, line) for n, line in enumerate(head, 1) if line.strip()), (1, ""))
     cells = max((_split(first, delimiter, quoted) for delimiter in delimiters), key=len)
     raise missing_columns(map(clean, cells), config, f"{path}, line {number}")

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from poslab.data.symbols import BOS, EOS, PAD, UNK
+from poslab.data.symbols import BOS, EOS
 from poslab.errors import Diverged
+from poslab.kernels.best_tokens import best_tokens
 from poslab.model.transformer import Transformer
 
 
@@ -42,14 +43,14 @@ def beam_search(
     while len(active):
         length, width = prefixes.size(1), scores.size(1)
         states = model.decode(prefixes[:, -1:], state)[:, 0]
-        log_probs = model.logits(states).log_softmax(-1, dtype=torch.float32)
-        log_probs[:, [PAD, UNK, BOS]] = -torch.inf
+        # The ids below EOS are the other special symbols, which no output may hold.
+        options, option_tokens, ending = best_tokens(model.logits(states), EOS, beam)
         capped = caps < length
         if capped.any():  # these must end now
             full = capped.repeat_interleave(width)
-            log_probs[full, EOS + 1 :] = -torch.inf
+            options[full], option_tokens[full] = -torch.inf, EOS
+            options[full, 0] = ending[full]
 
-        options, option_tokens = _top(log_probs, min(beam, log_probs.size(1)))
         candidates = (scores.view(-1, 1) + options).view(len(active), -1)
         scores, chosen = candidates.topk(min(beam, candidates.size(1)))
         tokens = option_tokens.view(len(active), -1).gather(1, chosen)
@@ -82,21 +83,3 @@ def beam_search(
     if len(results) < count:
         raise Diverged("The model's scores are not finite, so it cannot translate.")
     return [results[sentence] for sentence in range(count)]
-
-
-def _top(values: Tensor, k: int, block: int = 32) -> tuple[Tensor, Tensor]:
-    """`values.topk(k)` by row, several times faster on a CPU for a wide matrix.
-
-    The k largest values lie in the k blocks with the largest maxima, or in the columns left over.
-    """
-    rows, columns = values.shape
-    blocks = columns // block
-    if values.device.type != "cpu" or blocks <= 4 * k:
-        return values.topk(k)
-    # A block is every `blocks`-th column, so the maximum runs over whole vectors.
-    maxima = values[:, : blocks * block].unflatten(1, (block, blocks)).amax(1)
-    members = maxima.topk(k).indices[:, :, None] + blocks * torch.arange(block)
-    left_over = torch.arange(blocks * block, columns).expand(rows, -1)
-    shortlist = torch.cat([members.flatten(1), left_over], 1)
-    top, where = values.gather(1, shortlist).topk(k)
-    return top, shortlist.gather(1, where)

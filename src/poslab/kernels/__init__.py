@@ -1,4 +1,4 @@
-"""Optional C++ kernels for the three parts of a small Transformer that torch runs slowly on a CPU.
+"""Optional C++ kernels for the parts of a small Transformer that torch runs slowly on a CPU.
 
 Each has a plain torch twin, which defines it and takes over where there is no compiler.
 """

@@ -1,5 +1,6 @@
 // The functions that library.py calls. Each job's fields are mirrored by a ctypes structure.
 #include "attention.h"
+#include "best_tokens.h"
 #include "residual.h"
 #include "softmax_error.h"
 
@@ -9,5 +10,6 @@
   }
 
 EXPORT(attention, Attention)
+EXPORT(best_tokens, BestTokens)
 EXPORT(residual, Residual)
 EXPORT(softmax_error, SoftmaxError)

@@ -70,6 +70,8 @@ inline float fold(Vec v, Combine combine) {
   return combine(combine(quads[0][0], quads[0][2]), combine(quads[0][1], quads[0][3]));
 }
 
+constexpr auto larger = [](auto a, auto b) { return a > b ? a : b; };
+
 inline float total(Vec v) {
   return fold(v, [](auto a, auto b) { return a + b; });
 }
@@ -91,7 +93,6 @@ template <bool WANT_LOG>
 inline float softmax(float* row, Index n) {
   const Index width = padded(n);
   std::fill(row + n, row + width, -INFINITY);
-  auto larger = [](auto a, auto b) { return a > b ? a : b; };
   Vec peaks = load(row), sums = {};
   for (Index i = LANES; i < width; i += LANES) peaks = larger(peaks, load(row + i));
   const float peak = fold(peaks, larger);

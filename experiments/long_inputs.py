@@ -1,0 +1,37 @@
+"""Peak memory of scoring sentences of 1,024 pieces: python experiments/long_inputs.py
+
+The small model is untrained, so beam search runs to its cap, which is the worst case.
+"""
+
+import resource
+import subprocess
+import sys
+
+from poslab.cli.compose import config_folder
+from poslab.cli.plan import make_plan
+from poslab.data.corpus import load_corpus
+from poslab.data.sets import TextSet
+from poslab.evaluation.scoring import score_set
+from poslab.experiment import Setup
+from poslab.hardware import Hardware
+
+PIECES, SENTENCES = 1024, 3  # more than one batch holds
+
+
+def measure(scheme: str) -> None:
+    table = ["position.max_positions=1100"] if scheme == "learned" else []
+    config = make_plan(["model=small", f"position={scheme}", *table], multirun=False).jobs[0].config
+    setup = Setup.of(config, load_corpus(config.data, config.length), Hardware.select(config.train))
+    lines = [" ".join(["dog"] * PIECES)] * SENTENCES
+    scored = score_set(setup.suite.translator, TextSet(lines, lines, []), "long", "de")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    gigabytes = peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
+    print(f"{scheme}: {scored.counts['source_pieces'].max()} pieces, peak {gigabytes:.2f} GB")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        measure(sys.argv[1])
+    else:
+        for path in sorted((config_folder() / "position").glob("*.yaml")):
+            subprocess.run([sys.executable, __file__, path.stem], check=True)
