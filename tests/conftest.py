@@ -11,14 +11,20 @@ from hypothesis import settings
 
 from poslab.cli import main
 from poslab.kernels.library import use_kernels
-from support import TINY
+from support import TINY, refusing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def dead_server():
+    with refusing() as address:
+        yield address
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_environment(tmp_path_factory):
+def private_environment(tmp_path_factory, dead_server):
     """No test sees the user's caches or accounts, or reaches past this machine."""
     home = tmp_path_factory.mktemp("home")
     for name in [name for name in os.environ if name.startswith(("WANDB_", "HF_"))]:
@@ -26,9 +32,10 @@ def private_environment(tmp_path_factory):
     os.environ.update(
         POSLAB_CACHE=str(home / "cache"),
         NETRC=str(home / "netrc"),
-        WANDB_BASE_URL="http://127.0.0.1:1",
+        WANDB_BASE_URL=dead_server,
         WANDB_ERROR_REPORTING="false",
         HF_HOME=str(home / "hub"),
+        HF_ENDPOINT=dead_server,
         HF_HUB_OFFLINE="1",
         HF_HUB_DISABLE_TELEMETRY="1",
         HF_UPDATE_DOWNLOAD_COUNTS="0",

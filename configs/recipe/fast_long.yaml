@@ -3,7 +3,12 @@
 defaults:
   - fast
 model:
+  norm: post
   dropout: 0.2
+optim:
+  lr: 0.006
+  muon_lr: 0.008
+  weight_decay: 0.15
 train:
   max_steps: 3900
   batch_tokens: 3000

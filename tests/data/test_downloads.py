@@ -159,10 +159,8 @@ def test_hub_corpora_load_in_their_published_layouts(name):
 
 
 @pytest.mark.parametrize("name", ["wmt14", "multi30k"])
-def test_a_failed_download_shows_the_way_to_a_local_copy(name):
-    with serving(hub({})) as address:
-        pass  # nothing listens there any more
-    done = train(address, f"data={name}", f"data.origin='{address}'")
+def test_a_failed_download_shows_the_way_to_a_local_copy(name, dead_server):
+    done = train(dead_server, f"data={name}", f"data.origin='{dead_server}'")
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert "Could not download" in done.stderr.splitlines()[-1]

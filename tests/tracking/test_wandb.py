@@ -1,8 +1,6 @@
 """Real offline runs, read back with W&B's own reader."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,15 +9,9 @@ import wandb
 from poslab.config import WandbConfig
 from poslab.tracking.wandb_run import choose_mode
 from poslab.training.learner import Learner
-from support import TINY, results_of, untimed_metrics
+from support import TINY, leet, results_of, untimed_metrics
 
 OFFLINE = [*TINY, "wandb.mode=auto", "eval.diagnostics=false"]
-
-
-def leet(command, folder, *options):
-    (path,) = Path(folder).rglob("*.wandb")
-    arguments = [sys.executable, "-m", "wandb", "leet", command, path, *options]
-    return json.loads(subprocess.check_output(arguments))
 
 
 def curve(folder, key):
@@ -35,7 +27,7 @@ def test_a_run_logs_its_config_curves_scores_and_samples(cli):
         16,
         "sinusoidal-sqrt_d",
     )
-    assert b"mine/sinusoidal-sqrt_d" in Path(summary["file"]).read_bytes()  # the group
+    assert b"mine/builtin/sinusoidal-sqrt_d" in Path(summary["file"]).read_bytes()  # the group
     assert {"train/lr", "train/tokens_per_second", "embedding/norm_ratio"} <= summary[
         "history_keys"
     ].keys()
@@ -74,9 +66,9 @@ def test_a_resumed_run_has_each_step_once(cli, monkeypatch):
     assert [step for step, _ in curve("run", "train/loss")] == [2, 4, 6, 8, 10, 12]
 
 
-def test_the_mode_follows_the_login(monkeypatch, tmp_path):
+def test_the_mode_follows_the_login(monkeypatch, tmp_path, dead_server):
     assert choose_mode(WandbConfig()) == choose_mode(WandbConfig(mode="online")) == "offline"
-    (tmp_path / "netrc").write_text("machine 127.0.0.1:1\n  login user\n  password made-up\n")
+    (tmp_path / "netrc").write_text(f"machine {dead_server[7:]} login user password made-up\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     assert choose_mode(WandbConfig()) == "online"
     monkeypatch.setenv("WANDB_MODE", "disabled")

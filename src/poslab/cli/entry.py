@@ -99,4 +99,15 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders of runs")
     report.add_argument("--out", type=Path, help="where to write (default: the first DIR)")
     report.add_argument("--baseline", metavar="ARM", help="the arm to compare the others with")
+    report.add_argument("--wandb", action="store_true", help="also log it as a W&B summary run")
+
+    dashboard = command("dashboard", "create a saved W&B workspace")
+    dashboard.add_argument("--project", help="default: WANDB_PROJECT, or poslab")
+    dashboard.add_argument("--entity", help="default: WANDB_ENTITY, or that of your login")
+    dashboard.add_argument("--study", help="show only this study's runs")
+    dashboard.add_argument("--dry-run", action="store_true", help="only print the layout")
+
+    sync = command("sync", "upload all offline W&B runs at or below these folders")
+    sync.add_argument("folders", nargs="+", metavar="DIR")
+    sync.add_argument("--dry-run", action="store_true", help="only list the runs")
     return parser

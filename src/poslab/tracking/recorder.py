@@ -7,7 +7,7 @@ from poslab.evaluation.translator import Translator
 from poslab.runs import RunFolder
 from poslab.tracking.metrics_log import MetricsLog
 from poslab.tracking.progress import ProgressDisplay
-from poslab.tracking.wandb_run import WandbRun
+from poslab.tracking.wandb_run import WandbRun, training_identity
 from poslab.training.checkpoints import Checkpoints
 from poslab.training.learner import Learner
 from poslab.training.loop import Observer
@@ -21,7 +21,9 @@ class Recorder(Observer):
         self._checkpoints = Checkpoints(folder.checkpoints)
         config, step = learner.config, learner.progress.step
         self.metrics = MetricsLog(folder.metrics, step or None)
-        self.tracker = WandbRun(config, folder.wandb, self.metrics.records)
+        self.tracker = WandbRun(
+            config.wandb, training_identity(config), folder.wandb, self.metrics.records
+        )
         self.display = ProgressDisplay(config.label, step, config.train.max_steps)
 
     def started(self) -> None:

@@ -6,17 +6,19 @@ import os
 import secrets
 import shlex
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
 from poslab.config import Config, WandbConfig
-from poslab.errors import explain
+from poslab.errors import PoslabError, explain
 from poslab.storage import read_json, write_json
 from poslab.tracking.metrics_log import Record
 
 log = logging.getLogger(__name__)
+
+OFFLINE_RUNS = "offline-run-*"
 
 
 def logged_in() -> bool:
@@ -33,6 +35,27 @@ def logged_in() -> bool:
     return False
 
 
+def require_login(alternative: str) -> None:
+    if not logged_in():
+        raise PoslabError(
+            f"This needs a W&B login: run `wandb login`, or set WANDB_API_KEY. {alternative}"
+        )
+
+
+def study_group(config: Config) -> str:
+    return "/".join(filter(None, [config.study.name, config.data.name]))
+
+
+def training_identity(config: Config) -> dict[str, Any]:
+    """How a training run appears in W&B. Its group holds the seeds of one arm."""
+    return {
+        "name": config.label,
+        "group": f"{study_group(config)}/{config.arm}"[:128],
+        "job_type": "train",
+        "config": {**config.model_dump(mode="json"), "arm": config.arm},
+    }
+
+
 def choose_mode(config: WandbConfig) -> str:
     wanted = os.environ.get("WANDB_MODE", "auto") if config.mode == "auto" else config.mode
     if wanted in ("offline", "disabled"):
@@ -47,23 +70,24 @@ def project_name(config: WandbConfig) -> str:
 
 
 class WandbRun:
-    def __init__(self, config: Config, folder: Path, history: Iterable[Record]) -> None:
+    def __init__(
+        self, config: WandbConfig, identity: dict[str, Any], folder: Path, history: list[Record]
+    ) -> None:
         """Start or resume the run. `history` is what the local log holds so far."""
+        self._config, self._identity = config, identity
         self._run: Any = None
         self._broken = False
-        mode = choose_mode(config.wandb)
+        mode = choose_mode(config)
         for attempt in {"online": ["online", "offline"], "offline": ["offline"]}.get(mode, []):
             try:
-                self._start(config, folder, attempt, history)
+                self._start(folder, attempt, history)
                 break
             except Exception as error:
                 self.finish(failed=True)
-                instead = (
-                    "Logging offline" if attempt == "online" else "Training goes on without it"
-                )
+                instead = "Logging offline" if attempt == "online" else "Going on without it"
                 log.warning("W&B did not start (%s). %s.", explain(error), instead)
 
-    def _start(self, config: Config, folder: Path, mode: Any, history: Iterable[Record]) -> None:
+    def _start(self, folder: Path, mode: Any, history: list[Record]) -> None:
         import wandb
 
         state_file = folder / "poslab.json"
@@ -71,7 +95,7 @@ class WandbRun:
         resuming = mode == "online" and state.get("mode") == "online"
         folder.mkdir(parents=True, exist_ok=True)
         # An offline run cannot be resumed. It is replaced by one that replays the local log.
-        for replaced in folder.glob("offline-run-*"):
+        for replaced in folder.glob(OFFLINE_RUNS):
             shutil.rmtree(replaced)
         self._run = wandb.init(
             id=state["id"],
@@ -79,12 +103,9 @@ class WandbRun:
             resume="allow" if mode == "online" else None,
             reinit="create_new",
             dir=folder.parent.resolve(),
-            project=project_name(config.wandb),
-            entity=config.wandb.entity,
-            name=config.label,
-            group=f"{config.study.name or config.data.name}/{config.arm}"[:128],
-            job_type="train",
-            config={**config.model_dump(mode="json"), "arm": config.arm},
+            project=project_name(self._config),
+            entity=self._config.entity,
+            **self._identity,
             allow_val_change=True,
             settings=wandb.Settings(
                 silent=True, console="off", init_timeout=30, finish_timeout=120
@@ -143,4 +164,4 @@ class WandbRun:
             action()
         except Exception as error:
             self._broken = True
-            log.warning("W&B failed (%s). metrics.jsonl still gets everything.", explain(error))
+            log.warning("W&B failed (%s). The local files still get everything.", explain(error))
