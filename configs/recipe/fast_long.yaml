@@ -13,3 +13,5 @@ train:
   max_steps: 3900
   batch_tokens: 3000
   validate_every: 1300
+eval:
+  length_penalty: 1.5 # with 0.6 its outputs are too short
