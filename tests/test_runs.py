@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,6 +86,23 @@ def test_a_damaged_file_is_named(trained, cli, name, command):
     done = cli(command, trained)
     assert done.code == 1
     assert str(trained / name) in done.err
+
+
+def test_an_export_has_no_weights_text_or_paths_and_gives_the_same_report(trained):
+    config = trained / "config.yaml"
+    config.write_text(config.read_text().replace("cache_dir: null", "cache_dir: /private"))
+    subprocess.run([sys.executable, ROOT / "experiments/export_results.py", ".", "out"], check=True)
+    files = {path.name for path in Path("out", trained.name).rglob("*.*")}
+    assert files == {
+        "config.yaml",
+        "results.json",
+        "metrics.jsonl",
+        "diagnostics.npz",
+        "test.npz",
+        "val.npz",
+    }
+    assert "private" not in Path("out", trained.name, "config.yaml").read_text()
+    assert poslab.compare("out").summary == poslab.compare(trained).summary
 
 
 def test_a_stored_config_cannot_call_any_function(trained, cli):

@@ -2,10 +2,11 @@
 # Tuned on Multi30k's validation set. Muon can hide the effects that row (E) is about.
 model:
   norm: post
+  dropout: 0.05
   branch_init_gain: 0.3
 optim:
   name: muon
-  lr: 0.006
-  muon_lr: 0.008
-  weight_decay: 0.15
+  lr: 0.012
+  muon_lr: 0.012
+  weight_decay: 0.2
   warmup_share: 0.05

@@ -1,9 +1,8 @@
 # @package _global_
-# The best score that one core reaches on Multi30k in half an hour.
+# A budget of about half an hour on one core, for Multi30k.
 defaults:
   - fast
 model:
-  norm: post
   dropout: 0.2
 optim:
   lr: 0.006

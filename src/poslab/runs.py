@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from poslab.config import Config, differences, parse_config
+from poslab.config import Config, differences, parse_config, with_overrides
 from poslab.data.sets import TextSet
 from poslab.data.text import read_aligned
 from poslab.errors import PoslabError
@@ -193,6 +193,19 @@ class RunFolder:
 
     def clear_results(self) -> None:
         self._results.unlink(missing_ok=True)
+
+    def export(self, to: "RunFolder") -> None:
+        """Copy what a report needs: no weights, no corpus text and no local paths."""
+        local = ("data.path", "data.cache_dir", "data.origin", "wandb.entity", "wandb.project")
+        to.write_config(
+            with_overrides(self.config(), dict.fromkeys(local) | {"output_dir": "runs"})
+        )
+        if self.status() in ("failed", "diverged"):  # its message and traceback may name paths
+            to.write_failure(self.status(), "", "")
+        arrays = [*self.path.glob("counts/*.npz"), self.path / "diagnostics.npz"]
+        for path in [self.metrics, *arrays, self._results]:
+            if path.exists():
+                write_atomically(to.path / path.relative_to(self.path), path.read_bytes())
 
     def failure(self) -> dict[str, Any]:
         return read_json(self.failure_file)
