@@ -24,7 +24,7 @@ Settings = dict[str, Callable[[], float]]  # one system's ways to do the work, b
 
 POSLAB = [sys.executable, "-m", "poslab"]
 # Tried in turn until one reaches Eole's score. Its schedule needs the budget beforehand.
-FAST_BUDGETS = (1200, 1500, 1900, 2400, 3000, 4000)
+FAST_BUDGETS = (1400, 1800, 2300, 3000, 4000)
 
 
 def probe(work: Work, name: str, *arguments: str, threads: int | None = None) -> float:
@@ -96,7 +96,8 @@ def quality(work: Work, eole: Eole, dtype: str, half: bool, rounds: int) -> list
     for steps in FAST_BUDGETS:
         folder = work.folder / f"fast{steps}"
         settings = ["recipe=fast", f"train.max_steps={steps}", f"run_dir={folder}"]
-        peak = max(peak, work.run([*POSLAB, "train", *work.overrides, *settings]).peak_bytes)
+        done = work.run([*POSLAB, "train", *work.overrides, *settings], watch_memory=True)
+        peak = max(peak, done.peak_bytes)
         results = json.loads((folder / "results.json").read_text())
         bleu, seconds = results["validation"]["bleu"], results["train"]["seconds"]
         ratio = (

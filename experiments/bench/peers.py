@@ -8,16 +8,16 @@ from typing import Any
 
 import yaml
 
-from experiments.bench.work import TIMED_STEPS, WARM_STEPS, Work
+from experiments.bench.work import BRIEF_SPANS, FULL_SPANS, Work
 from poslab.evaluation.metrics import bleu_metric
 
 _LOG_EVERY = 20
 EOLE_STEPS = 4000
 
 
-def _steady_rate(pattern: str, output: str) -> float:
+def _steady_rate(pattern: str, output: str, spans: tuple[int, int]) -> float:
     rates = [float(rate) for rate in re.findall(pattern, output)]
-    return statistics.harmonic_mean(rates[WARM_STEPS // _LOG_EVERY :])
+    return statistics.harmonic_mean(rates[spans[0] // _LOG_EVERY :])
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Eole:
     environment: Path
 
     def tokens_per_second(self, dtype: str) -> float:
-        output = self._train(dtype, WARM_STEPS + TIMED_STEPS, "eole_short")
-        return _steady_rate(r"/\s*(\d+) tok/s", output)
+        output = self._train(dtype, sum(FULL_SPANS), "eole_short")
+        return _steady_rate(r"/\s*(\d+) tok/s", output, FULL_SPANS)
 
     def train_fully(self, dtype: str) -> float:
         """Seconds spent in training, without starting up."""
@@ -166,7 +166,7 @@ class Joey:
                 "batch_size": train.batch_tokens,
                 "early_stopping_metric": "bleu",
                 "epochs": 1,
-                "updates": WARM_STEPS + TIMED_STEPS,
+                "updates": sum(BRIEF_SPANS),
                 "logging_freq": _LOG_EVERY,
                 "validation_freq": 100 * _LOG_EVERY,
                 "shuffle": True,
@@ -184,4 +184,4 @@ class Joey:
         (work.folder / "joey.yaml").write_text(yaml.safe_dump(options))
         python = str(self.environment / "bin/python")
         output = work.run([python, "-m", "joeynmt", "train", "joey.yaml", "--skip-test"]).output
-        return _steady_rate(r"Tokens per Sec:\s*(\d+)", output)
+        return _steady_rate(r"Tokens per Sec:\s*(\d+)", output, BRIEF_SPANS)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import poslab
-from experiments.bench.work import TIMED_STEPS, WARM_STEPS
+from experiments.bench.work import BRIEF_SPANS, FULL_SPANS
 from poslab.cli.plan import make_plan
 from poslab.data.batching import Batch, StepPlan
 from poslab.data.corpus import load_corpus
@@ -23,13 +23,13 @@ def _setup(overrides: list[str]) -> Setup:
     return Setup.of(config, load_corpus(config.data, config.length), Hardware.select(config.train))
 
 
-def _steady_rate(step: Callable[[], float]) -> float:
+def _steady_rate(step: Callable[[], float], spans: tuple[int, int] = BRIEF_SPANS) -> float:
     """The work per second, where `step` returns how much it did."""
-    for _ in range(WARM_STEPS):
+    for _ in range(spans[0]):
         step()
     wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
     wait()
-    began, done = time.perf_counter(), sum(step() for _ in range(TIMED_STEPS))
+    began, done = time.perf_counter(), sum(step() for _ in range(spans[1]))
     wait()
     return done / (time.perf_counter() - began)
 
@@ -42,7 +42,9 @@ def training(*overrides: str) -> float:
         learner.step()
         return learner.progress.target_tokens - before
 
-    return _steady_rate(step)
+    return _steady_rate(
+        step, FULL_SPANS if learner.hardware.dtype == torch.bfloat16 else BRIEF_SPANS
+    )
 
 
 def stock_torch(*overrides: str) -> float:

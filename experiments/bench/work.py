@@ -17,7 +17,9 @@ from poslab.config import Config
 from poslab.data.corpus import Corpus, load_corpus
 from poslab.data.symbols import EOS
 
-WARM_STEPS, TIMED_STEPS = 40, 40
+# Untimed steps, then timed ones. bf16 products are generated for each new shape, so a short
+# warm-up understates a real run. The slow systems get the brief spans.
+FULL_SPANS, BRIEF_SPANS = (160, 60), (40, 40)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class Work:
         for name, lines in files.items():
             (self.folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
-    def run(self, command: list[str], threads: int | None = None) -> Finished:
+    def run(
+        self, command: list[str], threads: int | None = None, watch_memory: bool = False
+    ) -> Finished:
         environment = os.environ | {
             "OMP_NUM_THREADS": str(threads or self.threads),
             "PYTHONPATH": str(Path(__file__).parents[2]),
@@ -69,13 +73,14 @@ class Work:
             process = psutil.Popen(
                 command, cwd=self.folder, env=environment, stdout=log, stderr=subprocess.STDOUT
             )
-            while process.poll() is None:
+            while watch_memory and process.poll() is None:
                 peak = max(peak, _resident_bytes(process))
-                time.sleep(0.25)
+                time.sleep(0.5)
+            process.wait()
             seconds = time.perf_counter() - began
             log.seek(0)
             output = log.read()
-        if process.returncode:
+        if process.wait():
             sys.exit(f"{' '.join(command)} failed:\n{output[-3000:]}")
         return Finished(output, seconds, peak)
 

@@ -108,7 +108,8 @@ class RunFolder:
                 f"Another process is writing {self.path}. Wait for it, or choose another run_dir."
             ) from None
         with held:
-            remove_partial_files(self.path)
+            for part in (".", "checkpoints", "counts", "hypotheses", "sets"):
+                remove_partial_files(self.path / part)
             yield
 
     def status(self) -> Status:

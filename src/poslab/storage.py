@@ -28,8 +28,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Remove what killed writers left below `folder`. The caller must hold its lock."""
-    for path in folder.rglob(".*.partial"):
+    """Remove what killed writers left in `folder`. The caller must hold its lock."""
+    for path in folder.glob(".*.partial"):
         path.unlink()
 
 

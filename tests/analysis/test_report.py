@@ -13,7 +13,7 @@ import pytest
 import poslab
 from poslab.config import with_overrides
 from poslab.runs import RunFolder
-from support import ROOT, config_of, results_of
+from support import ROOT, TINY, config_of, results_of
 
 LENGTHS = np.repeat([10, 20, 25, 30, 40], [50, 50, 40, 5, 40])
 
@@ -151,6 +151,31 @@ def test_reach_is_measured_against_the_control(fake):
     text = report.write("out").read_text("utf-8")
     assert "Too small to judge, with under 30 sentences, and shaded in the figures: 30." in text
     assert "learned-sqrt_d: untrained" in text
+
+
+def test_the_wavelength_study_compares_each_base_with_the_papers(fake):
+    for base, bleu in ((10, 25), (10_000, 30), (1_000_000, 29)):
+        names = (f"position.base={base}", f"variant=b{base}", "study.name=wavelength")
+        fake(str(base), bleu, *names)
+    assert [effect["estimate"] for effect in effects()] == pytest.approx([-5, -1])
+    table = poslab.compare("runs").section("wavelength").blocks[1]
+    slowest = f"{2 * np.pi * 10_000 ** (62 / 64):,.0f}"
+    assert [table.rows[1][0], table.rows[1][1], table.rows[1][3]] == ["10,000", slowest, "30.00"]
+
+
+def test_the_scaling_study_separates_the_ratio_from_the_rate(cli):
+    arms = "experiment=sinusoidal,sinusoidal_unscaled,unit_tokens,small_sinusoids"
+    settings = ["study=scaling", arms, "seed=1", "eval.diagnostics=false", "train.max_steps=8"]
+    assert cli("train", "-m", *TINY, *settings, "run_dir=runs").code == 0
+    found = poslab.compare("runs").section("scaling").summary["scaling"]
+    paper = found["sinusoidal-sqrt_d,optim.name=adam"]
+    expected = {"": (0.25, 1), ",unit_tokens": (1, 0.25), ",small_sinusoids": (1, 1)}  # √d is 4
+    for variant, factors in expected.items():
+        arm = found[f"sinusoidal-none{variant},optim.name=adam"]
+        relative = [arm[key] / paper[key] for key in ("first_ratio", "relative_rate")]
+        assert relative == pytest.approx(factors, rel=1e-4)
+    optimisers = [re.findall("adam|muon", effect["name"]) for effect in effects()]
+    assert optimisers == [["adam", "adam"]] * 3 + [["muon", "muon"]] * 3
 
 
 def test_markup_and_formulas_stay_text(trained, cli):

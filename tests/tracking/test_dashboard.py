@@ -63,6 +63,12 @@ def test_a_report_becomes_a_summary_run_and_one_command_uploads_it(cli, trained,
     assert json.loads(table.read_text())["data"][0][0] == "learned-sqrt_d"
     assert len(list(Path("out/wandb").rglob("*.png"))) == len(list(Path("out/figures").iterdir()))
 
+    someone_elses = Path("out/wandb/offline-run-20200101_000000-abc")
+    someone_elses.mkdir()
+    cli("report", trained, "--out", "out", "--wandb")
+    assert len(list(Path("out").rglob("*.wandb"))) == 1
+    someone_elses.rmdir()  # it is still there
+
     run, listings = subprocess.run, []
 
     def list_only(command, **options):

@@ -16,7 +16,8 @@ def similarity(table: np.ndarray) -> np.ndarray:
 def spectrum(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Frequencies in cycles per position, and each one's share of the power in all dimensions."""
     # The window keeps a slow wave from leaking into every frequency.
-    windowed = (table - table.mean(0)) * np.hanning(len(table) + 2)[1:-1, None]
+    window = np.hanning(len(table) + 2)[1:-1]
+    windowed = (table - np.average(table, 0, window)) * window[:, None]
     power = (np.abs(np.fft.rfft(windowed, axis=0)) ** 2).sum(1)
     return np.fft.rfftfreq(len(table)), power / max(power.sum(), 1e-30)
 

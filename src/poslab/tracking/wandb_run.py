@@ -91,12 +91,14 @@ class WandbRun:
         import wandb
 
         state_file = folder / "poslab.json"
-        state = read_json(state_file) if state_file.exists() else {"id": secrets.token_hex(6)}
-        resuming = mode == "online" and state.get("mode") == "online"
+        state = read_json(state_file) if state_file.exists() else {}
         folder.mkdir(parents=True, exist_ok=True)
         # An offline run cannot be resumed. It is replaced by one that replays the local log.
-        for replaced in folder.glob(OFFLINE_RUNS):
+        for replaced in folder.glob(f"{OFFLINE_RUNS}-{state['id']}") if state else []:
             shutil.rmtree(replaced)
+        if not state or not history:
+            state = {"id": secrets.token_hex(6)}
+        resuming = mode == "online" and state.get("mode") == "online"
         self._run = wandb.init(
             id=state["id"],
             mode=mode,

@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from poslab.analysis.document import Picture, Section
 from poslab.analysis.study import Arm, Study
@@ -26,6 +26,7 @@ def draw(axes: Axes, study: Study, styles: Styles, key: str, label: str, log: bo
     axes.set(xlabel="step", ylabel=label)
     if log and means and max(means) > 10 * min(means) > 0:
         axes.set(yscale="log", ylim=(min(means) / 1.3, max(means) * 1.3))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
     else:

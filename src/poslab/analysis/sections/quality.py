@@ -17,18 +17,7 @@ _PAPER = {"sinusoidal-sqrt_d": ["4.92", "25.8"], "learned-sqrt_d": ["4.92", "25.
 def build(study: Study, styles: Styles) -> Section:
     found, margin = effects(study), study.margin
     section = Section("Quality", [_table_3(study)])
-    section.blocks.append(
-        "Mean ± standard deviation over seeds. PPL is perplexity per piece, and dev is the "
-        "validation set. Test BLEU, the main measure, is cased sacreBLEU on all test sets pooled. "
-        "The paper's figures are for its 65M-parameter model on WMT14, with its own vocabulary and "
-        "tokenised BLEU. "
-        + (
-            "The metric differs here"
-            if _is_paper_scale(study)
-            else "The data and the model's size differ here"
-        )
-        + ", so compare the gap between rows and not the figures themselves."
-    )
+    section.blocks.append(_reading_guide(study))
     section.blocks.append(_test_sets(study))
     if found:
         section.blocks.append(
@@ -51,8 +40,32 @@ def build(study: Study, styles: Styles) -> Section:
     return section
 
 
-def _is_paper_scale(study: Study) -> bool:
-    return study.first.config.data.name == "wmt14" and study.first.config.model.d_model == 512
+def _has_paper_rows(study: Study) -> bool:
+    """A capped model is not what the paper trained."""
+    return study.first.config.length.limit is None and any(map(_paper_row, study.arms))
+
+
+def _paper_row(arm: Arm) -> list[str] | None:
+    return _PAPER.get(arm.name.removesuffix(",paper"))
+
+
+def _reading_guide(study: Study) -> str:
+    config = study.first.config
+    text = (
+        "Mean ± standard deviation over seeds. PPL is perplexity per piece, and dev is the "
+        "validation set. Test BLEU, the main measure, is cased sacreBLEU on all test sets pooled."
+    )
+    if config.length.limit:
+        text += " These sets include sentences past the training limit."
+    if _has_paper_rows(study):
+        alike = config.data.name == "wmt14" and config.model.d_model == 512
+        differs = "The metric differs" if alike else "The data and the model's size differ"
+        text += (
+            " The paper's figures are for its 65M-parameter model on WMT14, with its own "
+            f"vocabulary and tokenised BLEU. {differs} here, so compare the gap between rows and "
+            "not the figures themselves."
+        )
+    return text
 
 
 def _table_3(study: Study) -> Table:
@@ -62,12 +75,12 @@ def _table_3(study: Study) -> Table:
         dev = [run.results["validation"] for run in runs if "validation" in run.results]
         scores = [spread([s[key] for s in dev]) if dev else "" for key in ("perplexity", "bleu")]
         size = f"{arm.first.results['parameters'] / 1e6:.2f}M"
-        paper = _PAPER.get(arm.name.removesuffix(",paper"), ["", ""])
+        paper = (_paper_row(arm) or ["", ""]) if _has_paper_rows(study) else []
         rows.append(
             [arm.name, str(len(runs)), *scores, spread([r.bleu for r in runs]), size, *paper]
         )
     header = ["Arm", "Seeds", "PPL (dev)", "BLEU (dev)", "Test BLEU", "Parameters"]
-    return Table([*header, "Paper PPL", "Paper BLEU"], rows)
+    return Table(header + ["Paper PPL", "Paper BLEU"] * _has_paper_rows(study), rows)
 
 
 def _test_sets(study: Study) -> Table:
