@@ -5,6 +5,6 @@ data:
   name: files
   vocab_size: 4000
 train:
-  max_steps: 3600
+  max_steps: 3000
   batch_tokens: 1500
-  validate_every: 400
+  validate_every: 500
