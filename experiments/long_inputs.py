@@ -15,7 +15,7 @@ from poslab.evaluation.scoring import score_set
 from poslab.experiment import Setup
 from poslab.hardware import Hardware
 
-PIECES, SENTENCES = 1024, 3  # more than one batch holds
+PIECES, SENTENCES = 1024, 6  # more than one batch holds
 
 
 def measure(scheme: str) -> None:

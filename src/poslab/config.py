@@ -172,7 +172,7 @@ class EvalConfig(Section):
     length_penalty: NonNegativeFloat = 0.6
     max_length_ratio: PositiveFloat = 1.0
     max_length_extra: NonNegativeInt = 50
-    batch_tokens: PositiveInt = 3000
+    batch_tokens: PositiveInt = 6000
     diagnostics: bool = True
 
     def output_cap(self, source_pieces: int) -> int:

@@ -21,7 +21,7 @@ from poslab.errors import Diverged, PoslabError, explain
 from poslab.evaluation.diagnostics import diagnose
 from poslab.evaluation.suite import Suite
 from poslab.evaluation.translator import Translator
-from poslab.hardware import Hardware
+from poslab.hardware import Hardware, release_freed_memory
 from poslab.model.transformer import Transformer
 from poslab.runs import RunFolder
 from poslab.tracking.final_scores import log_final_scores
@@ -159,6 +159,7 @@ def _evaluate(setup: Setup, folder: RunFolder, learner: Learner, recorder: Recor
         "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
         "hardware": translator.hardware.describe() | {"processes": learner.cluster.size},
     }
+    release_freed_memory()
     log_final_scores(recorder.tracker, config.arm, results, scored, arrays)
     recorder.tracker.finish(failed=False)
     folder.write_results(results)

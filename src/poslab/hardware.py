@@ -24,7 +24,7 @@ class Hardware:
         """Resolve `auto` for this machine, and set up the process's threads and allocator."""
         _keep_freed_memory()
         # Room for the generated code of every batch shape. The default holds too few.
-        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "2048")
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "1536")
         if config.threads:
             torch.set_num_threads(config.threads)
         if config.device == "cuda" and not torch.cuda.is_available():
@@ -66,6 +66,12 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 def _capabilities() -> dict[str, Any]:
     return dict(torch.cpu.get_capabilities())
+
+
+def release_freed_memory() -> None:
+    """Give back what `_keep_freed_memory` holds, for a phase that needs other sizes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _keep_freed_memory() -> None:

@@ -22,7 +22,7 @@ def length_penalty(length: Tensor | int, alpha: float) -> Tensor | float:
     return ((5 + length) / 6) ** alpha
 
 
-@torch.inference_mode()
+@torch.no_grad()  # in inference mode, autocast would cast every weight again at each step
 def beam_search(
     model: Transformer, source: Tensor, caps: Tensor, beam: int, alpha: float
 ) -> list[Hypothesis]:
@@ -72,8 +72,8 @@ def beam_search(
         # Log-probabilities only fall, so the mildest penalty, at the cap, gives an upper bound.
         scores = scores.masked_fill(ended, -torch.inf)
         hopeful = scores.amax(1) / length_penalty(caps + 1, alpha) > best
-        if not hopeful.all():
-            keep = hopeful.nonzero()[:, 0]
+        if (size := _round_up(int(hopeful.sum()))) < len(active):
+            keep = hopeful.argsort(descending=True, stable=True)[:size]
             state.keep_sentences(keep)
             active, caps, best = active[keep], caps[keep], best[keep]
             scores, tokens, parents = scores[keep], tokens[keep], parents[keep]
@@ -83,3 +83,12 @@ def beam_search(
     if len(results) < count:
         raise Diverged("The model's scores are not finite, so it cannot translate.")
     return [results[sentence] for sentence in range(count)]
+
+
+def _round_up(sentences: int) -> int:
+    """The next of a few batch sizes, because a CPU generates code for each new one.
+
+    The finished sentences that fill the batch can no longer improve on their result.
+    """
+    step = 2 ** max(0, sentences.bit_length() - 3)
+    return -(-sentences // step) * step

@@ -4,6 +4,7 @@ from poslab.data.sets import TextSet
 from poslab.evaluation.diagnostics import embedding_norms
 from poslab.evaluation.scoring import validate
 from poslab.evaluation.translator import Translator
+from poslab.hardware import release_freed_memory
 from poslab.runs import RunFolder
 from poslab.tracking.metrics_log import MetricsLog
 from poslab.tracking.progress import ProgressDisplay
@@ -38,7 +39,9 @@ class Recorder(Observer):
 
     def validate(self) -> None:
         language = self._learner.config.data.target
+        release_freed_memory()
         scores = validate(self._translator, self._validation, "validation", language)
+        release_freed_memory()
         self._write({f"val/{key}": value for key, value in scores.items()})
 
     def save(self) -> None:
