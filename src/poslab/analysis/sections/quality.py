@@ -122,6 +122,10 @@ def _forest(judged: list[Effect], margin: float) -> Picture:
     axes.plot([effect.estimate for effect in judged], rows, "o", color="white", mec="black")
     axes.set_yticks(rows, [plain(effect.name, 56) for effect in judged])
     axes.set(xlabel="difference in test BLEU", ylim=(len(judged) - 0.5, -0.5))
+    if max(abs(end) for end in axes.get_xlim()) > 30 * margin:  # or the margin would vanish
+        axes.set_xscale("symlog", linthresh=2 * margin, linscale=1)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set_xlabel(f"difference in test BLEU (logarithmic past ±{2 * margin:g})")
     return Picture("effects", "The effects, against the margin of equivalence.", add_legend(figure))
 
 
