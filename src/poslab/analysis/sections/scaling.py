@@ -43,7 +43,7 @@ def build(study: Study, styles: Styles) -> Section | None:
         (by_rate, "relative rate"),
     ):
         axes.set(xscale="log", xlabel=label, ylabel="test BLEU")
-        keep_within(axes, 0, 100)
+        keep_within(axes, -3, 103)
     header = ["Arm", "Norm ratio, start", "Norm ratio, end", "Relative rate", "Test BLEU"]
     guide = (
         "Multiplying by √d does two things: it raises the tokens' norm against the positions', and "

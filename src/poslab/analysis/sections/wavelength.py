@@ -32,7 +32,7 @@ def build(study: Study, styles: Styles) -> Section | None:
             ]
         )
     quality.set(xscale="log", xlabel="base", ylabel="test BLEU")
-    keep_within(quality, 0, 100)
+    keep_within(quality, -3, 103)
     moves.set(yscale="log", xlabel="dimension pair i", ylabel="movement per position, 2·sin(ω/2)")
     header = ["Base", "Longest wavelength", "Pairs that turn half a circle", "Test BLEU"]
     guide = (
