@@ -76,11 +76,11 @@ class Work:
             while watch_memory and process.poll() is None:
                 peak = max(peak, _resident_bytes(process))
                 time.sleep(0.5)
-            process.wait()
+            code = process.wait()
             seconds = time.perf_counter() - began
             log.seek(0)
             output = log.read()
-        if process.wait():
+        if code:
             sys.exit(f"{' '.join(command)} failed:\n{output[-3000:]}")
         return Finished(output, seconds, peak)
 

@@ -1,11 +1,17 @@
 """Sentences grouped by the number of pieces on their longer side."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 FEWEST_SENTENCES = 30  # a smaller bucket is too small to judge
 _DEFAULT_EDGES = [10, 15, 20, 25, 30, 40, 60, 100]
+
+
+def bucketed_sets(results: dict[str, Any]) -> list[str]:
+    """The sets that a run's scores by length are taken from."""
+    return results.get("length", {}).get("bucketed_sets", sorted(results["test"]))
 
 
 @dataclass(frozen=True)

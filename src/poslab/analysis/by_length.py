@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from poslab.analysis.buckets import FEWEST_SENTENCES, Buckets
+from poslab.analysis.buckets import FEWEST_SENTENCES, Buckets, bucketed_sets
 from poslab.analysis.study import Arm, Study
 from poslab.evaluation.bootstrap import bleu_from_totals
 
@@ -29,14 +29,13 @@ class ByLength:
 
     @property
     def sets(self) -> list[str]:
-        results = self.study.first.results
-        return results.get("length", {}).get("bucketed_sets", sorted(results["test"]))
+        return bucketed_sets(self.study.first.results)
 
     @cached_property
     def buckets(self) -> Buckets:
         first = self.study.first
         edges = first.results.get("length", {}).get("edges")
-        return Buckets.of([first.folder.counts(name) for name in self.sets], edges)
+        return Buckets.of([first.set_counts(name) for name in self.sets], edges)
 
     @property
     def control(self) -> Arm | None:
@@ -62,7 +61,7 @@ class ByLength:
         """Mean loss [seeds, positions], as far as enough sentences reach."""
         by_seed = []
         for run in arm.runs.values():
-            sets = [run.folder.counts(name) for name in self.sets]
+            sets = [run.set_counts(name) for name in self.sets]
             sums = np.zeros((2, max(len(counts["position_loss"]) for counts in sets)))
             for counts in sets:
                 both = np.stack([counts["position_loss"], counts["position_pieces"]])

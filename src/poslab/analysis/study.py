@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,13 @@ class Result:
     config: Config
     results: dict[str, Any]
 
+    @cached_property
+    def set_counts(self) -> Callable[[str], dict[str, np.ndarray]]:
+        """A set's arrays by its name. Each file is read once."""
+        return cache(self.folder.counts)
+
     def counts(self, sets: Iterable[str], key: str = "bleu") -> np.ndarray:
-        return np.concatenate([self.folder.counts(name)[key] for name in sets])
+        return np.concatenate([self.set_counts(name)[key] for name in sets])
 
     @cached_property
     def test_counts(self) -> np.ndarray:

@@ -24,7 +24,7 @@ from poslab.runs import Busy
 log = logging.getLogger(__name__)
 
 
-def check(plan: Plan, launcher_is_remote: bool = False) -> None:
+def check(plan: Plan) -> None:
     """Prepare the data and find what would stop any job. Nothing is written to a run folder."""
     corpora: dict[str, Corpus | None] = {}
     checked = set()
@@ -41,7 +41,7 @@ def check(plan: Plan, launcher_is_remote: bool = False) -> None:
         if not finished and arm not in checked:
             checked.add(arm)
             # The GPU that a cluster's job asks for is not on the machine that submits it.
-            train = config.train.model_copy(update={"device": "cpu"} if launcher_is_remote else {})
+            train = config.train.model_copy(update={"device": "cpu"} if is_remote(plan) else {})
             try:
                 Setup.of(config, corpus, Hardware.select(train))
             except BadSetting as error:

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         parallel = ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={workers}"]
         parallel += ["hydra.launcher.batch_size=1", f"train.threads={threads}"]
         plan = make_plan([*parallel, *overrides], True, arguments.config_dir)
-    check(plan, is_remote(plan))
+    check(plan)
     _announce(plan, workers)
     if arguments.dry_run:
         print("\n".join(f"{job.folder.status():<11}{job.folder.path}" for job in plan.jobs))

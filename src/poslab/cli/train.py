@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
 
     # Imported only now, so that a typing mistake is reported before torch has loaded.
-    from poslab.cli.launch import check, is_remote, launch
+    from poslab.cli.launch import check, launch
     from poslab.experiment import follow_experiment
     from poslab.training.cluster import Cluster
 
@@ -28,5 +28,5 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if place.size > 1 and plan.jobs[0].folder.status() == "finished":
         place.connect(plan.jobs[0].config.train.device).from_leader(False)
-    check(plan, is_remote(plan))
+    check(plan)
     return launch(plan)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poslab.analysis.buckets import Buckets
+from poslab.analysis.buckets import Buckets, bucketed_sets
 from poslab.config import flatten
 from poslab.evaluation.bootstrap import bleu_from_totals
 from poslab.evaluation.scoring import ScoredSet
@@ -33,8 +33,7 @@ def log_final_scores(
         for text in [scored[name].text]
         for row in range(min(_SAMPLES_PER_SET, len(text.sources)))
     ]
-    names = results.get("length", {}).get("bucketed_sets", list(results["test"]))
-    counts = [scored[name].counts for name in names]
+    counts = [scored[name].counts for name in bucketed_sets(results)]
     buckets = Buckets.of(counts, results.get("length", {}).get("edges"))
     bleu = bleu_from_totals(buckets.totals(np.concatenate([c["bleu"] for c in counts])))
     by_length = [

@@ -25,11 +25,11 @@ def read_metrics(path: Path) -> list[Record]:
 
 
 class MetricsLog:
-    def __init__(self, path: Path, resumed_step: int | None) -> None:
+    def __init__(self, path: Path, resumed_step: int) -> None:
         """Drop what was logged after the checkpoint at `resumed_step`: those steps run again."""
         self._path = path
-        earlier = [] if resumed_step is None else read_metrics(path)
-        self.records = [record for record in earlier if record["step"] <= (resumed_step or 0)]
+        earlier = read_metrics(path) if resumed_step else []
+        self.records = [record for record in earlier if record["step"] <= resumed_step]
         write_atomically(path, "".join(map(_line, self.records)))
 
     def append(self, record: Record) -> None:

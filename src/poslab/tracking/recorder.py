@@ -21,7 +21,7 @@ class Recorder(Observer):
         self._learner, self._translator, self._validation = learner, translator, validation
         self._checkpoints = Checkpoints(folder.checkpoints)
         config, step = learner.config, learner.progress.step
-        self.metrics = MetricsLog(folder.metrics, step or None)
+        self.metrics = MetricsLog(folder.metrics, step)
         self.tracker = WandbRun(
             config.wandb, training_identity(config), folder.wandb, self.metrics.records
         )
