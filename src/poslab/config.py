@@ -150,6 +150,7 @@ class TrainConfig(Section):
     average_last: PositiveInt = 1
     average_every: PositiveInt = 100
     validate_every: PositiveInt = 500
+    validation_only: bool = False
     checkpoint_every: PositiveInt = 250
     log_every: PositiveInt = 50
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -51,9 +51,9 @@ class Setup:
     def of(cls, config: Config, corpus: Corpus, hardware: Hardware) -> "Setup":
         pairs = training_pairs(corpus.train, config.length, config.data.seed)
         model = Transformer(config, len(corpus.tokenizer), pairs.longest)
-        suite = Suite(
-            Translator(model, corpus.tokenizer, config.eval, hardware), corpus.sets, config
-        )
+        only = config.train.validation_only
+        sets = {VALIDATION: corpus.sets[VALIDATION]} if only else corpus.sets
+        suite = Suite(Translator(model, corpus.tokenizer, config.eval, hardware), sets, config)
         suite.check_fits()
         return cls(config, corpus, pairs, suite)
 

@@ -3,6 +3,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from poslab import experiment
 from poslab.runs import find_runs
 from support import POSLAB, TINY, assert_same_run, results_of
@@ -47,6 +49,28 @@ def test_a_study_runs_its_grid_in_parallel_and_reports(cli):
 
     cli("train", *TINY, "experiment=learned_unscaled", "seed=2", "run_dir=alone")
     assert_same_run("alone", "s/learned-none/seed2")
+
+
+@pytest.mark.parametrize("extra", [[], ["length.limit=8", "length.held_out=5"]])
+def test_tuning_runs_see_no_test_set(cli, extra):
+    grid = ["optim.lr=0.001,0.01", "train.validation_only=true"]
+    done = cli("train", "-m", *TINY, *extra, *grid, "run_dir=tuning")
+    assert done.code == 0 and "finished: validation BLEU" in done.out
+    assert {path.stem for path in Path("tuning").glob("*/*/counts/*")} == {"val"}
+
+    cli("train", *TINY, *extra, "optim.lr=0.01", "run_dir=whole")
+    tuned = results_of("tuning/sinusoidal-sqrt_d,optim.lr=0.01/seed1")
+    assert tuned["test"] == {} and tuned["validation"] == results_of("whole")["validation"]
+
+    assert "PPL (dev)" in cli("report", "tuning").out
+    arms = json.loads(Path("tuning/summary.json").read_text())["arms"]
+    assert arms["sinusoidal-sqrt_d,optim.lr=0.01"] == {
+        "seeds": [1],
+        "validation_perplexity": tuned["validation"]["perplexity"],
+        "validation_bleu": tuned["validation"]["bleu"],
+    }
+    mixed = cli("report", "tuning", "whole")
+    assert mixed.code != 0 and "train.validation_only (True against False)" in mixed.err
 
 
 def test_the_slurm_launcher_with_its_local_executor():

@@ -16,6 +16,7 @@ from poslab.analysis.sections import (
     overview,
     quality,
     scaling,
+    validation,
     wavelength,
 )
 from poslab.analysis.spreadsheet import to_csv
@@ -34,6 +35,7 @@ _SECTIONS = {
     "inside": inside,
     "examples": examples,
 }
+_WITHOUT_TESTS = {"overview": overview, "quality": validation, "curves": curves, "inside": inside}
 
 
 class Report:
@@ -44,7 +46,8 @@ class Report:
 
     def section(self, key: str) -> Section | None:
         if key not in self._built:
-            self._built[key] = _SECTIONS[key].build(self.study, self._styles)
+            module = _SECTIONS[key] if self.study.first.has_tests else _WITHOUT_TESTS.get(key)
+            self._built[key] = module.build(self.study, self._styles) if module else None
         return self._built[key]
 
     @property

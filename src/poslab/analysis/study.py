@@ -36,6 +36,10 @@ class Result:
     def counts(self, sets: Iterable[str], key: str = "bleu") -> np.ndarray:
         return np.concatenate([self.set_counts(name)[key] for name in sets])
 
+    @property
+    def has_tests(self) -> bool:
+        return bool(self.results["test"])
+
     @cached_property
     def test_counts(self) -> np.ndarray:
         return self.counts(sorted(self.results["test"]))
@@ -56,10 +60,11 @@ class Result:
     @property
     def conditions(self) -> dict[str, Any]:
         """What all runs of a comparison must have in common."""
-        tests = self.results["test"].values()
+        tests = self.results["test"].values() or [self.results["validation"]]
         return {f"{key} fingerprint": v for key, v in self.results["fingerprints"].items()} | {
             "train.max_steps": self.config.train.max_steps,
             "train.batch_tokens": self.config.train.batch_tokens,
+            "train.validation_only": not self.has_tests,
             "length.limit": self.config.length.limit,
             "BLEU signature": ", ".join(sorted({scores["bleu_signature"] for scores in tests})),
         }
@@ -67,7 +72,7 @@ class Result:
     @property
     def settings(self) -> dict[str, Any]:
         """What makes an arm. The fingerprints stand for the data settings."""
-        other = ("seed", "data.", "eval.diagnostics")
+        other = ("seed", "data.", "eval.diagnostics", "train.validation_only")
         return {k: v for k, v in self.config.identity().items() if not k.startswith(other)}
 
 
@@ -150,12 +155,16 @@ class Study:
     def baseline(self) -> Arm:
         return next((arm for arm in self.arms if arm.name == self.chosen_baseline), self.arms[0])
 
+    def place_of(self, run: Result) -> str:
+        """The run's folder, without this machine's part of the path."""
+        return run.folder.path.resolve().relative_to(self.root).as_posix()
+
     @property
     def warnings(self) -> list[str]:
         found = []
         if self.absences:
             found.append(f"Runs without a result: {len(self.absences)}. The report lists them.")
-        if sum(run.bleu > _CEILING for run in self.runs) > 1:
+        if sum(run.has_tests and run.bleu > _CEILING for run in self.runs) > 1:
             found.append(
                 f"Several runs score above {_CEILING:.0f} BLEU, where no difference can show."
             )

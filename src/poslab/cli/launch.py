@@ -126,7 +126,8 @@ def _run_job(job: Job) -> None:
         hint = f" The traceback is in {job.folder.failure_file}." if unexpected else ""
         log.error("%s: %s%s", job.config.label, explain(error), hint)
         return
-    tests = job.folder.results()["test"]
-    scores = ", ".join(f"{name} BLEU {scores['bleu']:.2f}" for name, scores in tests.items())
+    results = job.folder.results()
+    sets = results["test"] or {"validation": results["validation"]}
+    scores = ", ".join(f"{name} BLEU {scores['bleu']:.2f}" for name, scores in sets.items())
     state = "already finished" if skipped else "finished"
     print(f"{job.config.label} {state}: {scores}\n  {job.folder.path}\n", end="", flush=True)

@@ -32,7 +32,7 @@ class Suite:
         results: dict[str, Any] = {"test": {name: scored[name].scores for name in self._tests()}}
         if VALIDATION in scored:
             results["validation"] = scored[VALIDATION].scores
-        if (limit := self.config.length.limit) is not None:
+        if results["test"] and (limit := self.config.length.limit) is not None:
             tests, joins = self._joins()
             separately = [line for name in self._tests() for line in scored[name].hypotheses]
             for name, groups in joins.items():
@@ -54,6 +54,6 @@ class Suite:
         sets = [self.sets[name] for name in self._tests()]
         sources = [source for text in sets for source in text.sources]
         pooled = TextSet(sources, [line for text in sets for line in text.references], [])
-        if self.config.length.limit is None:
+        if not sets or self.config.length.limit is None:
             return pooled, {}
         return pooled, plan_joins(pooled, self.translator.tokenizer, self.config.length)

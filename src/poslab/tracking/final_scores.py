@@ -24,9 +24,15 @@ def log_final_scores(
     parts = ("test", "validation", "length", "diagnostics", "parameters")
     scores = flatten({part: results[part] for part in parts if part in results})
     summary = {key.replace(".", "/"): v for key, v in scores.items() if isinstance(v, int | float)}
-    pooled = sum(scored[name].counts["bleu"].sum(0) for name in results["test"])
-    summary["test/bleu"] = float(bleu_from_totals(np.asarray(pooled)))
+    tables = {}
+    if results["test"]:
+        pooled = sum(scored[name].counts["bleu"].sum(0) for name in results["test"])
+        summary["test/bleu"] = float(bleu_from_totals(np.asarray(pooled)))
+        tables = _tables(arm, results, scored)
+    tracker.log_results(summary, tables, partial(_draw, arm, diagnostics))
 
+
+def _tables(arm: str, results: dict[str, Any], scored: dict[str, ScoredSet]) -> dict[str, Any]:
     samples = [
         [name, text.sources[row], text.references[row], scored[name].hypotheses[row]]
         for name in results["test"]
@@ -39,11 +45,10 @@ def log_final_scores(
     by_length = [
         [arm, *row] for row in zip(buckets.longest, buckets.sizes, bleu.tolist(), strict=True)
     ]
-    tables = {
+    return {
         "samples": (["set", "source", "reference", "translation"], samples),
         "bleu_by_length": (["arm", "length", "sentences", "bleu"], by_length),
     }
-    tracker.log_results(summary, tables, partial(_draw, arm, diagnostics))
 
 
 def _draw(arm: str, diagnostics: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -20,12 +20,13 @@ def log_report(report: Report, out: Path) -> None:
     tracker = WandbRun(settings, identity, out / "wandb", history=[])
     tables, pictures = {}, []
     for section in report.sections:
-        key = "_".join(re.findall(r"[a-z]+", section.title.lower()))
+        title = "_".join(re.findall(r"[a-z]+", section.title.lower()))
         pictures += [block for block in section.blocks if isinstance(block, Picture)]
         for number, table in enumerate((b for b in section.blocks if isinstance(b, Table)), 1):
-            tables[f"report/{key}_{number}"] = (table.header, table.rows)
+            tables[f"report/{title}_{number}"] = (table.header, table.rows)
+    key = "bleu" if report.study.first.has_tests else "validation_bleu"
     tracker.log_results(
-        {f"report/bleu/{arm}": scores["bleu"] for arm, scores in report.summary["arms"].items()},
+        {f"report/{key}/{arm}": scores[key] for arm, scores in report.summary["arms"].items()},
         tables,
         lambda: {f"report/{picture.name}": to_pixels(picture.figure) for picture in pictures},
     )

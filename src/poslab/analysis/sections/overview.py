@@ -14,14 +14,14 @@ def build(study: Study, styles: Styles) -> Section:
     sizes = ", ".join(
         f"{name} ({scores['sentences']:,} sentences)" for name, scores in tests.items()
     )
-    signatures = next(iter(tests.values()))
+    signatures = next(iter(tests.values()), None) or results["validation"]
     section = Section("Set-up", [])
     section.blocks.append(
         f"Finished runs: {len(study.runs)}. Arms: {len(study.arms)}. "
         f"Corpus: {data.name}{synthetic}, {data.source} to {data.target}, "
         f"{results['data']['train']['kept']:,} training pairs. "
         f"Budget: {config.train.max_steps:,} steps of up to {config.train.batch_tokens:,} tokens. "
-        f"Test sets: {sizes}."
+        f"Test sets: {sizes or 'none'}."
     )
     section.blocks.append(
         f"BLEU: {signatures['bleu_signature']}. chrF: {signatures['chrf_signature']}."

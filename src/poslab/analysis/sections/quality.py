@@ -149,5 +149,5 @@ def _run_row(study: Study, arm: Arm, run: Result) -> dict[str, Any]:
         "bleu": run.bleu,
         **{f"{name} bleu": scores["bleu"] for name, scores in run.results["test"].items()},
         "train_seconds": run.results["train"]["seconds"],
-        "folder": run.folder.path.resolve().relative_to(study.root).as_posix(),
+        "folder": study.place_of(run),
     }
