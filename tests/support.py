@@ -25,6 +25,10 @@ from poslab.training.cluster import Cluster
 ROOT = Path(__file__).parents[1]
 POSLAB = [sys.executable, "-m", "poslab"]
 SCHEMES = sorted(path.stem for path in (ROOT / "configs/position").glob("*.yaml"))
+OPTIONS = [
+    path.relative_to(ROOT / "configs").with_suffix("").as_posix().replace("/", "=", 1)
+    for path in sorted((ROOT / "configs").glob("*/**/*.yaml"))
+]
 TINY = [
     "data.builtin.train_pairs=600",
     "data.builtin.val_pairs=12",

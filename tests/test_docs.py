@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from poslab.config import OPERATIONAL_KEYS, default_settings, flatten
-from support import POSLAB, ROOT, TINY
+from support import OPTIONS, POSLAB, ROOT, TINY
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -28,8 +28,8 @@ def test_every_key_and_option_is_documented():
     listed = dict(re.findall(r"`([\w.]+)`( \*)?", "".join(re.findall(r"(?m)^\|[^|]*", keys))))
     assert listed.keys() == flatten(default_settings()).keys()
     assert all(bool(star) == key.startswith(OPERATIONAL_KEYS) for key, star in listed.items())
-    options = (ROOT / "configs").glob("*/*.yaml")
-    assert [p.stem for p in options if f"`{p.stem}`" not in page("configuration.md")] == []
+    options = (option.partition("=")[2] for option in OPTIONS)
+    assert [name for name in options if f"`{name}`" not in page("configuration.md")] == []
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

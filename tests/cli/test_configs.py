@@ -5,9 +5,7 @@ import pytest
 from poslab.cli.plan import make_plan
 from poslab.config import differences
 from poslab.runs import RunFolder
-from support import ROOT, TINY, config_of
-
-OPTIONS = [f"{p.parent.name}={p.stem}" for p in sorted((ROOT / "configs").glob("*/*.yaml"))]
+from support import OPTIONS, TINY, config_of
 
 
 @pytest.mark.parametrize("option", OPTIONS)

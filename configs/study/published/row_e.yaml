@@ -1,0 +1,16 @@
+# @package _global_
+# Main comparison: learned against sinusoidal, both with √d, over eight seeds.
+# Seeds 6 to 8 are for those two arms only. Each arm's rate comes from rates.yaml.
+defaults:
+  - override /data: multi30k
+output_dir: runs/published
+study:
+  name: row_e
+  margin: 0.5
+train:
+  max_steps: 6000
+hydra:
+  sweeper:
+    params:
+      seed: 1,2,3,4,5
+      experiment: sinusoidal,learned,sinusoidal_unscaled,learned_unscaled
