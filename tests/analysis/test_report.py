@@ -35,7 +35,10 @@ def fake(trained_once):
             "reference_pieces": LENGTHS,
             "hit_cap": LENGTHS > 30,
         }
-        by_position = {"position_loss": np.full(40, 80.0), "position_pieces": np.full(40, 40.0)}
+        by_position = {
+            "position_loss": np.arange(1, 41) * 40.0,
+            "position_pieces": np.full(40, 40.0),
+        }
         folder.write_counts("test", {"bleu": counts, **lengths, **by_position})
         del results["diagnostics"]
         if limit:
@@ -151,6 +154,21 @@ def test_reach_is_measured_against_the_control(fake):
     text = report.write("out").read_text("utf-8")
     assert "Too small to judge, with under 30 sentences, and shaded in the figures: 30." in text
     assert "learned-sqrt_d: untrained" in text
+
+
+def test_the_pairs_past_the_limit_are_judged_apart_from_those_within_it(fake):
+    for seed in (1, 2, 3):
+        fake(f"a{seed}", np.array([40, 40, 10, 10, 10]) + seed, seed=seed, limit=20)
+        bleu = np.array([40, 40, 22, 22, 22]) + seed
+        fake(f"b{seed}", bleu, "position=alibi", seed=seed, limit=20)
+    found = poslab.compare("runs").section("limit").summary["limit"]
+    assert found["sentences"] == {"within": 100, "past": 85}
+    assert found["arms"]["alibi-sqrt_d"] == pytest.approx(
+        {"bleu_within": 42, "bleu_past": 24, "length_ratio_past": 1, "loss_past": 30.5}
+    )  # the loss at position p is p, and 30.5 is the mean of 21 to 40
+    (within,), (past,) = found["effects"].values()
+    assert (within["estimate"], within["verdict"]) == (pytest.approx(0), "equivalent")
+    assert (past["estimate"], past["verdict"]) == (pytest.approx(12), "different")
 
 
 def test_the_wavelength_study_compares_each_base_with_the_papers(fake):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poslab.analysis.buckets import FEWEST_SENTENCES, Buckets, bucketed_sets
-from poslab.analysis.study import Arm, Study
+from poslab.analysis.study import Arm, Result, Study
 from poslab.evaluation.bootstrap import bleu_from_totals
 
 KEPT_SHARE = 0.9
@@ -59,16 +59,36 @@ class ByLength:
 
     def position_loss(self, arm: Arm) -> np.ndarray:
         """Mean loss [seeds, positions], as far as enough sentences reach."""
-        by_seed = []
-        for run in arm.runs.values():
-            sets = [run.set_counts(name) for name in self.sets]
-            sums = np.zeros((2, max(len(counts["position_loss"]) for counts in sets)))
-            for counts in sets:
-                both = np.stack([counts["position_loss"], counts["position_pieces"]])
-                sums[:, : both.shape[1]] += both
-            loss, pieces = sums[:, sums[1] >= FEWEST_SENTENCES]
-            by_seed.append(loss / pieces)
-        return np.stack(by_seed)
+        sums = np.stack([self._position_sums(run) for run in arm.runs.values()])
+        reached = sums[..., sums[0, 1] >= FEWEST_SENTENCES]
+        return reached[:, 0] / reached[:, 1]
+
+    def side(self, past: bool) -> np.ndarray:
+        """Which sentences lie past the limit, or within it."""
+        assert self.limit is not None
+        return self.buckets.members[(np.array(self.buckets.longest) > self.limit) == past].any(0)
+
+    def side_counts(self, run: Result, past: bool) -> np.ndarray:
+        return run.counts(self.sets)[self.side(past)]
+
+    def side_totals(self, arm: Arm, past: bool) -> np.ndarray:
+        """Summed BLEU counts [seeds, 10]."""
+        return np.stack([self.side_counts(run, past).sum(0) for run in arm.runs.values()])
+
+    def loss_past(self, arm: Arm) -> np.ndarray:
+        """For each seed, the mean loss of the target pieces at positions past the limit."""
+        sums = np.stack([self._position_sums(run) for run in arm.runs.values()])
+        loss, pieces = sums[..., self.limit :].sum(-1).T
+        return loss / np.where(pieces, pieces, np.nan)
+
+    def _position_sums(self, run: Result) -> np.ndarray:
+        """The summed loss and the number of pieces [2, positions]."""
+        sets = [run.set_counts(name) for name in self.sets]
+        sums = np.zeros((2, max(len(counts["position_loss"]) for counts in sets)))
+        for counts in sets:
+            both = np.stack([counts["position_loss"], counts["position_pieces"]])
+            sums[:, : both.shape[1]] += both
+        return sums
 
     def reach(self, arm: Arm) -> Reach:
         """The longest length up to which `arm` keeps 90% of the control's BLEU without a gap.

@@ -1,13 +1,27 @@
 """Which differences between arms a study is about."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from poslab.analysis.statistics import Effect, estimate_effect, judge
-from poslab.analysis.study import Arm, Study
+from poslab.analysis.study import Arm, Result, Study
+from poslab.evaluation.bootstrap import bleu_from_totals, resampled_bleu
 
 _PAPER_BASE = 10_000
+
+Counts = Callable[[Result], np.ndarray]  # a run's BLEU counts [sentences, 10]
+
+
+class _Scores(NamedTuple):
+    bleu: float
+    resampled: np.ndarray
+
+    @classmethod
+    def of(cls, counts: np.ndarray) -> "_Scores":
+        return cls(float(bleu_from_totals(counts.sum(0))), resampled_bleu(counts))
 
 
 class Contrast(NamedTuple):
@@ -15,17 +29,22 @@ class Contrast(NamedTuple):
     terms: list[tuple[float, Arm]]
 
 
-def effects(study: Study) -> list[Effect]:
-    """The study's one family of comparisons, each paired by seed."""
-    return judge([_estimate(contrast) for contrast in _choose(study)], study.margin)
+def effects(study: Study, counts: Counts = attrgetter("test_counts")) -> list[Effect]:
+    """One family of comparisons, each paired by seed, on the sentences that `counts` gives."""
+    contrasts = _choose(study)
+    scores = {
+        arm.name: {seed: _Scores.of(counts(run)) for seed, run in arm.runs.items()}
+        for arm in (study.arms if contrasts else [])
+    }
+    sentences = len(counts(study.first))
+    return judge([_estimate(contrast, scores, sentences) for contrast in contrasts], study.margin)
 
 
-def _estimate(contrast: Contrast) -> Effect:
-    terms = contrast.terms
-    seeds = sorted(set.intersection(*(set(arm.runs) for _, arm in terms)))
-    by_seed = [sum(weight * arm.runs[seed].bleu for weight, arm in terms) for seed in seeds]
-    resampled = [sum(weight * arm.runs[seed].resampled for weight, arm in terms) for seed in seeds]
-    sentences = len(terms[0][1].first.test_counts)
+def _estimate(contrast: Contrast, scores: dict[str, dict[int, _Scores]], sentences: int) -> Effect:
+    terms = [(weight, scores[arm.name]) for weight, arm in contrast.terms]
+    seeds = sorted(set.intersection(*(set(runs) for _, runs in terms)))
+    by_seed = [sum(weight * runs[seed].bleu for weight, runs in terms) for seed in seeds]
+    resampled = [sum(weight * runs[seed].resampled for weight, runs in terms) for seed in seeds]
     return estimate_effect(contrast.name, np.array(by_seed), np.array(resampled), sentences)
 
 
@@ -56,13 +75,9 @@ def _factorial(arms: list[Arm]) -> list[Contrast]:
     if len(arms) != 4 or set(cells) != set(order) or len(order) != 4:
         return []
     a, b = positions
+    row_e = " (row E)" if positions == ["sinusoidal", "learned"] else ""
     weights = {
-        f"{b} − {a}, with √d" + (" (row E)" if positions == ["sinusoidal", "learned"] else ""): (
-            -1,
-            1,
-            0,
-            0,
-        ),
+        f"{b} − {a}, with √d{row_e}": (-1, 1, 0, 0),
         f"Position: {b} − {a}, mean of both scalings": (-0.5, 0.5, -0.5, 0.5),
         "Scaling: √d − none, mean of both schemes": (0.5, 0.5, -0.5, -0.5),
         f"Interaction: √d's effect on {b} − on {a}": (-1, 1, 1, -1),

@@ -13,6 +13,7 @@ from poslab.analysis.sections import (
     examples,
     inside,
     lengths,
+    limit,
     overview,
     quality,
     scaling,
@@ -32,6 +33,7 @@ _SECTIONS = {
     "wavelength": wavelength,
     "curves": curves,
     "lengths": lengths,
+    "limit": limit,
     "inside": inside,
     "examples": examples,
 }

@@ -12,7 +12,7 @@ import numpy as np
 
 from poslab.config import Config, differences
 from poslab.errors import PoslabError, suggest
-from poslab.evaluation.bootstrap import bleu_from_totals, resampled_bleu
+from poslab.evaluation.bootstrap import bleu_from_totals
 from poslab.runs import RunFolder, find_runs
 from poslab.tracking.metrics_log import Record, read_metrics
 
@@ -48,10 +48,6 @@ class Result:
     def bleu(self) -> float:
         """The main measure: BLEU of all test sets pooled."""
         return float(bleu_from_totals(self.test_counts.sum(0)))
-
-    @cached_property
-    def resampled(self) -> np.ndarray:
-        return resampled_bleu(self.test_counts)
 
     @cached_property
     def metrics(self) -> list[Record]:

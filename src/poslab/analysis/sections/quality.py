@@ -6,9 +6,9 @@ import numpy as np
 
 from poslab.analysis.contrasts import effects
 from poslab.analysis.document import Picture, Section, Table, spread
-from poslab.analysis.statistics import Effect
+from poslab.analysis.effect_views import effect_summary, effects_table, forest
 from poslab.analysis.study import Arm, Result, Study
-from poslab.analysis.style import GREY, Styles, add_legend, panels, plain
+from poslab.analysis.style import Styles
 
 # Vaswani et al. (2017), Table 3, rows "base" and "(E)": perplexity and BLEU on newstest2013.
 _PAPER = {"sinusoidal-sqrt_d": ["4.92", "25.8"], "learned-sqrt_d": ["4.92", "25.7"]}
@@ -26,15 +26,14 @@ def build(study: Study, styles: Styles) -> Section:
             "Different: p is below 0.05 after Holm's correction over this table. Seeds needed is a "
             "rough guide, which assumes that the estimate and its spread stay as they are."
         )
-        header = ["Effect", "Verdict", "BLEU", "95% interval", "90% interval", "p (Holm)"]
-        rows = [_effect_row(effect) for effect in found]
-        section.blocks.append(Table([*header, "Seeds", "Seeds needed"], rows, text_columns=2))
+        section.blocks.append(effects_table(found))
     if judged := [effect for effect in found if effect.verdict]:
-        section.blocks.append(_forest(judged, margin))
+        caption = "The effects, against the margin of equivalence."
+        section.blocks.append(Picture("effects", caption, forest(judged, margin)))
     section.summary.update(
         margin=margin,
         arms={arm.name: _arm_summary(arm) for arm in study.arms},
-        effects=[_effect_summary(effect) for effect in found],
+        effects=[effect_summary(effect) for effect in found],
         runs=[_run_row(study, arm, run) for arm in study.arms for run in arm.runs.values()],
     )
     return section
@@ -99,47 +98,10 @@ def _test_sets(study: Study) -> Table:
     return Table(["Test set", "Arm", *(labels[key] for key in keys)], rows, text_columns=2)
 
 
-def _effect_row(effect: Effect) -> list[str]:
-    estimate = "" if effect.estimate is None else f"{effect.estimate:+.2f}"
-    if effect.verdict is None or effect.p_holm is None:
-        reason = "one seed" if effect.seeds else "no common seed"
-        return [effect.name, f"no verdict: {reason}", estimate, "", "", "", str(effect.seeds), ""]
-    intervals = ["{:+.2f} to {:+.2f}".format(*effect.interval(level)) for level in (0.95, 0.9)]
-    p = f"{effect.p_holm:.3f}" if effect.p_holm >= 0.001 else "below 0.001"
-    needed = (
-        str(effect.seeds_needed or "more test text") if effect.verdict == "inconclusive" else ""
-    )
-    return [effect.name, effect.verdict, estimate, *intervals, p, str(effect.seeds), needed]
-
-
-def _forest(judged: list[Effect], margin: float) -> Picture:
-    figure, ((axes,),) = panels(1, 1, height=0.9 + 0.42 * len(judged))
-    rows = np.arange(len(judged))
-    axes.axvspan(-margin, margin, color=GREY, alpha=0.2, label=f"±{margin:g} BLEU")
-    for level, width in ((0.95, 1), (0.9, 3)):
-        low, high = zip(*(effect.interval(level) for effect in judged), strict=True)
-        axes.hlines(rows, low, high, "black", linewidth=width, label=f"{level:.0%} interval")
-    axes.plot([effect.estimate for effect in judged], rows, "o", color="white", mec="black")
-    axes.set_yticks(rows, [plain(effect.name, 56) for effect in judged])
-    axes.set(xlabel="difference in test BLEU", ylim=(len(judged) - 0.5, -0.5))
-    if max(abs(end) for end in axes.get_xlim()) > 30 * margin:  # or the margin would vanish
-        axes.set_xscale("symlog", linthresh=2 * margin, linscale=1)
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.set_xlabel(f"difference in test BLEU (logarithmic past ±{2 * margin:g})")
-    return Picture("effects", "The effects, against the margin of equivalence.", add_legend(figure))
-
-
 def _arm_summary(arm: Arm) -> dict[str, Any]:
     scores = [run.bleu for run in arm.runs.values()]
     deviation = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
     return {"seeds": list(arm.runs), "bleu": float(np.mean(scores)), "bleu_std": deviation}
-
-
-def _effect_summary(effect: Effect) -> dict[str, Any]:
-    keys = ("name", "estimate", "seeds", "p_holm", "verdict", "seeds_needed")
-    levels = {"interval_95": 0.95, "interval_90": 0.9}
-    intervals = {k: list(effect.interval(v)) if effect.verdict else None for k, v in levels.items()}
-    return {key: getattr(effect, key) for key in keys} | intervals
 
 
 def _run_row(study: Study, arm: Arm, run: Result) -> dict[str, Any]:
