@@ -1,12 +1,12 @@
-"""Peak memory of scoring sentences of 1,024 pieces: python experiments/long_inputs.py
+"""Peak memory of scoring sentences of 1,024 pieces: python -m experiments.long_inputs
 
 The small model is untrained, so beam search runs to its cap, which is the worst case.
 """
 
-import resource
 import subprocess
 import sys
 
+from experiments.paper_scale import peak_gigabytes
 from poslab.cli.compose import config_folder
 from poslab.cli.plan import make_plan
 from poslab.data.corpus import load_corpus
@@ -24,9 +24,8 @@ def measure(scheme: str) -> None:
     setup = Setup.of(config, load_corpus(config.data, config.length), Hardware.select(config.train))
     lines = [" ".join(["dog"] * PIECES)] * SENTENCES
     scored = score_set(setup.suite.translator, TextSet(lines, lines, []), "long", "de")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gigabytes = peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
-    print(f"{scheme}: {scored.counts['source_pieces'].max()} pieces, peak {gigabytes:.2f} GB")
+    pieces = scored.counts["source_pieces"].max()
+    print(f"{scheme}: {pieces} pieces, peak {peak_gigabytes():.2f} GB")
 
 
 if __name__ == "__main__":
@@ -34,4 +33,4 @@ if __name__ == "__main__":
         measure(sys.argv[1])
     else:
         for path in sorted((config_folder() / "position").glob("*.yaml")):
-            subprocess.run([sys.executable, __file__, path.stem], check=True)
+            subprocess.run([sys.executable, "-m", "experiments.long_inputs", path.stem], check=True)

@@ -1,9 +1,6 @@
 """The run folder. This is the only code that knows its layout, which docs/run-folder.md lists."""
 
-import io
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,8 +18,10 @@ from poslab.errors import PoslabError
 from poslab.storage import (
     FORMAT_VERSION,
     check_version,
+    read_arrays,
     read_json,
     remove_partial_files,
+    write_arrays,
     write_atomically,
     write_json,
 )
@@ -238,17 +237,17 @@ class RunFolder:
         return TextSet.from_pairs(((source, reference) for source, reference in rows), name)
 
     def counts(self, name: str) -> dict[str, np.ndarray]:
-        return _read_arrays(self.path / "counts" / f"{name}.npz")
+        return read_arrays(self.path / "counts" / f"{name}.npz")
 
     def write_counts(self, name: str, counts: dict[str, np.ndarray]) -> None:
-        _write_arrays(self.path / "counts" / f"{name}.npz", counts)
+        write_arrays(self.path / "counts" / f"{name}.npz", counts)
 
     def diagnostics(self) -> dict[str, np.ndarray]:
         path = self.path / "diagnostics.npz"
-        return _read_arrays(path) if path.exists() else {}
+        return read_arrays(path) if path.exists() else {}
 
     def write_diagnostics(self, arrays: dict[str, np.ndarray]) -> None:
-        _write_arrays(self.path / "diagnostics.npz", arrays)
+        write_arrays(self.path / "diagnostics.npz", arrays)
 
 
 def find_runs(paths: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
@@ -267,17 +266,3 @@ def _runs_below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Ru
         for child in sorted(path.iterdir()):
             if child.is_dir() and not child.name.startswith("."):
                 yield from _runs_below(child, above | {path.resolve()})
-
-
-def _write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    content = io.BytesIO()
-    np.savez_compressed(content, **arrays)
-    write_atomically(path, content.getvalue())
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise PoslabError(f"{path} is damaged: {error}") from error

@@ -1,9 +1,14 @@
 """Writing files so that a kill or a full disk loses nothing, and reading versioned ones."""
 
+import io
 import json
 import os
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from poslab.errors import PoslabError
 
@@ -47,6 +52,20 @@ def read_json(path: Path) -> dict[str, Any]:
         raise PoslabError(f"{path} is damaged: {error}") from error
     check_version(content.get("format_version") if isinstance(content, dict) else None, path)
     return content
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    write_atomically(path, content.getvalue())
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise PoslabError(f"{path} is damaged: {error}") from error
 
 
 class NewerFormat(PoslabError):

@@ -209,9 +209,10 @@ def _group(runs: list[Result]) -> list[Arm]:
 
 
 def _order(arm: Arm) -> tuple[Any, ...]:
-    """The paper's own arm first, and the uncapped control last."""
+    """The paper's two arms first, so that they keep their colours, and the control last."""
     config = arm.config
     position = config.position["name"]
     rank = _POSITION_ORDER.index(position) if position in _POSITION_ORDER else len(_POSITION_ORDER)
-    unscaled = config.scaling.name != "sqrt_d"
-    return (not config.length.capped, config.optim.name, unscaled, rank, len(arm.name), arm.name)
+    unscaled, offset = config.scaling.name != "sqrt_d", bool(config.position.get("max_offset"))
+    group = (not config.length.capped, config.optim.name, unscaled, offset)
+    return (*group, rank, len(arm.name), arm.name)
