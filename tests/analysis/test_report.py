@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import poslab
+from poslab.analysis.by_length import ByLength
 from poslab.config import with_overrides
 from poslab.runs import RunFolder
 from support import ROOT, TINY, config_of, results_of
@@ -166,6 +167,9 @@ def test_the_pairs_past_the_limit_are_judged_apart_from_those_within_it(fake):
     assert found["arms"]["alibi-sqrt_d"] == pytest.approx(
         {"bleu_within": 42, "bleu_past": 24, "length_ratio_past": 1, "loss_past": 30.5}
     )  # the loss at position p is p, and 30.5 is the mean of 21 to 40
+    study = poslab.compare("runs").study
+    positions, losses = ByLength(study).position_loss(study.baseline)
+    assert losses[0] == pytest.approx(positions) and positions[9:11].tolist() == [19.5, 21.5]
     (within,), (past,) = found["effects"].values()
     assert (within["estimate"], within["verdict"]) == (pytest.approx(0), "equivalent")
     assert (past["estimate"], past["verdict"]) == (pytest.approx(12), "different")

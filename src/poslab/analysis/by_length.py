@@ -12,6 +12,7 @@ from poslab.evaluation.bootstrap import bleu_from_totals
 
 KEPT_SHARE = 0.9
 LOWEST_CONTROL_BLEU = 5.0  # a share of less than this is noise
+_MOST_POINTS = 32
 
 
 class Reach(NamedTuple):
@@ -57,11 +58,19 @@ class ByLength:
         hits = np.stack([run.counts(self.sets, "hit_cap") for run in arm.runs.values()])
         return self.buckets.totals(hits[..., None])[..., 0] / self.buckets.sizes
 
-    def position_loss(self, arm: Arm) -> np.ndarray:
-        """Mean loss [seeds, positions], as far as enough sentences reach."""
+    def position_loss(self, arm: Arm) -> tuple[np.ndarray, np.ndarray]:
+        """Positions from 1, and the mean loss [seeds, positions], as far as enough sentences reach.
+
+        If there are many, neighbours are pooled, but never across the limit.
+        """
         sums = np.stack([self._position_sums(run) for run in arm.runs.values()])
-        reached = sums[..., sums[0, 1] >= FEWEST_SENTENCES]
-        return reached[:, 0] / reached[:, 1]
+        count = int((sums[0, 1] >= FEWEST_SENTENCES).sum())
+        if not count:
+            return np.empty(0), np.empty((len(sums), 0))
+        width = -(-count // _MOST_POINTS)
+        starts = np.unique([0, *range((self.limit or 0) % width, count, width)])
+        pooled = np.add.reduceat(sums[..., :count], starts, axis=-1)
+        return (starts + 1 + np.append(starts[1:], count)) / 2, pooled[:, 0] / pooled[:, 1]
 
     def side(self, past: bool) -> np.ndarray:
         """Which sentences lie past the limit, or within it."""

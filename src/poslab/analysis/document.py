@@ -40,7 +40,7 @@ class Section:
 
 def spread(by_seed: Any, digits: int = 2) -> str:
     """Mean ± standard deviation over seeds."""
-    mean = f"{np.mean(by_seed):.{digits}f}"
+    mean = f"{np.mean(by_seed):z.{digits}f}"
     return f"{mean} ± {np.std(by_seed, ddof=1):.{digits}f}" if len(by_seed) > 1 else mean
 
 

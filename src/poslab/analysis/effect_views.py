@@ -16,11 +16,11 @@ def effects_table(effects: list[Effect], title: str = "Effect") -> Table:
 
 
 def _row(effect: Effect) -> list[str]:
-    estimate = "" if effect.estimate is None else f"{effect.estimate:+.2f}"
+    estimate = "" if effect.estimate is None else f"{effect.estimate:+z.2f}"
     if effect.verdict is None or effect.p_holm is None:
         reason = "one seed" if effect.seeds else "no common seed"
         return [effect.name, f"no verdict: {reason}", estimate, "", "", "", str(effect.seeds), ""]
-    intervals = ["{:+.2f} to {:+.2f}".format(*effect.interval(level)) for level in (0.95, 0.9)]
+    intervals = ["{:+z.2f} to {:+z.2f}".format(*effect.interval(level)) for level in (0.95, 0.9)]
     p = f"{effect.p_holm:.3f}" if effect.p_holm >= 0.001 else "below 0.001"
     needed = (
         str(effect.seeds_needed or "more test text") if effect.verdict == "inconclusive" else ""

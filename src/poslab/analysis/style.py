@@ -33,6 +33,7 @@ def plain(text: str, width: int = 48) -> str:
 class Styles:
     def __init__(self, arms: Sequence[str]) -> None:
         self._index = {name: index for index, name in enumerate(arms)}
+        self._faintness = 0.6 if len(arms) > 5 else 1.0  # or many intervals would hide the means
 
     def of(self, arm: str) -> dict[str, Any]:
         index = self._index[arm]
@@ -49,7 +50,8 @@ class Styles:
         """The mean over seeds, with its 95% interval as a band."""
         style, (mean, margin) = self.of(arm), mean_and_margin(by_seed)
         axes.plot(x, mean, markevery=max(1, len(mean) // 8), **style)
-        axes.fill_between(x, mean - margin, mean + margin, color=style["color"], alpha=0.12, lw=0)
+        alpha = 0.12 * self._faintness
+        axes.fill_between(x, mean - margin, mean + margin, color=style["color"], alpha=alpha, lw=0)
 
     def points(self, axes: Axes, arm: str, by_seed: np.ndarray) -> None:
         """The same at 0, 1, 2, ..., with bars. Arms stand a little apart."""
@@ -57,7 +59,8 @@ class Styles:
         aside = 0.3 * (self._index[arm] - (len(self._index) - 1) / 2) / len(self._index)
         x, style = np.arange(len(mean)) + aside, self.of(arm)
         axes.plot(x, mean, **style)
-        axes.vlines(x, mean - margin, mean + margin, style["color"], linewidth=0.8, alpha=0.7)
+        alpha = 0.7 * self._faintness
+        axes.vlines(x, mean - margin, mean + margin, style["color"], linewidth=0.8, alpha=alpha)
 
 
 def panels(rows: int, columns: int, height: float = 3.8, grid: bool = True) -> tuple[Figure, Any]:

@@ -117,8 +117,7 @@ def _stopping_picture(scores: ByLength, styles: Styles) -> Picture:
     assert scores.limit is not None
     figure, ((loss, caps),) = panels(1, 2)
     for arm in scores.study.arms:
-        by_seed = scores.position_loss(arm)
-        styles.curve(loss, arm.name, np.arange(by_seed.shape[1]) + 1, by_seed)
+        styles.curve(loss, arm.name, *scores.position_loss(arm))
     loss.axvline(scores.limit + 0.5, **_LIMIT_LINE)
     loss.set(xlabel="target position", ylabel="teacher-forced loss per piece")
     _by_bucket(caps, scores, styles, scores.cap_share, "share of outputs that hit the cap")
@@ -126,7 +125,8 @@ def _stopping_picture(scores: ByLength, styles: Styles) -> Picture:
     keep_within(caps, -0.02, 1.02)
     caption = (
         "Left: the loss given the right prefix, without the end-of-sentence token, at positions "
-        f"that at least {FEWEST_SENTENCES} sentences reach. Right: outputs that never stopped."
+        f"that at least {FEWEST_SENTENCES} sentences reach, with neighbours pooled if there are "
+        "many. Right: outputs that never stopped."
     )
     return Picture("stopping", caption, add_legend(figure))
 
