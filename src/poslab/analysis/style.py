@@ -26,7 +26,8 @@ _DPI = 120
 
 def plain(text: str, width: int = 48) -> str:
     """Users' names stay text: Matplotlib would read $...$ as a formula and hide a leading _."""
-    wrapped = "\n".join(textwrap.wrap(text.replace(",", ", ").replace(",  ", ", "), width))
+    spaced = text.replace(",", ", ").replace(",  ", ", ")
+    wrapped = "\n".join(textwrap.wrap(spaced, width, break_on_hyphens=False))
     return (" " if wrapped.startswith("_") else "") + wrapped.replace("$", r"\$")
 
 

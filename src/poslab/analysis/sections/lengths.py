@@ -86,7 +86,7 @@ def _say(reach: Reach) -> str:
     return f"{reach.length} or more" if reach.open_ended else str(reach.length)
 
 
-def _by_bucket(
+def draw_by_bucket(
     axes: Axes, scores: ByLength, styles: Styles, measure: Callable[[Arm], np.ndarray], label: str
 ) -> None:
     buckets = scores.buckets
@@ -105,8 +105,8 @@ def _by_bucket(
 
 def _bleu_picture(scores: ByLength, styles: Styles) -> Picture:
     figure, ((bleu, ratio),) = panels(1, 2)
-    _by_bucket(bleu, scores, styles, scores.bleu, "BLEU")
-    _by_bucket(ratio, scores, styles, scores.length_ratio, "output length / reference length")
+    draw_by_bucket(bleu, scores, styles, scores.bleu, "BLEU")
+    draw_by_bucket(ratio, scores, styles, scores.length_ratio, "output length / reference length")
     keep_within(bleu, -2, 102)
     keep_within(ratio, 0, 2)
     caption = "Means over seeds, with 95% intervals. A ratio well below 1 means stopping early."
@@ -120,7 +120,7 @@ def _stopping_picture(scores: ByLength, styles: Styles) -> Picture:
         styles.curve(loss, arm.name, *scores.position_loss(arm))
     loss.axvline(scores.limit + 0.5, **_LIMIT_LINE)
     loss.set(xlabel="target position", ylabel="teacher-forced loss per piece")
-    _by_bucket(caps, scores, styles, scores.cap_share, "share of outputs that hit the cap")
+    draw_by_bucket(caps, scores, styles, scores.cap_share, "share of outputs that hit the cap")
     keep_within(loss, 0)
     keep_within(caps, -0.02, 1.02)
     caption = (

@@ -1,49 +1,27 @@
 """The `scaling` study: does √d act through the norm ratio or through the learning rate?"""
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from poslab.analysis.document import Picture, Section, Table, spread
 from poslab.analysis.sections.curves import series
 from poslab.analysis.statistics import mean_and_margin
-from poslab.analysis.study import Study
+from poslab.analysis.study import Arm, Study
 from poslab.analysis.style import Styles, add_legend, keep_within, panels
+
+_EXPLANATIONS = {
+    "first_ratio": "token norm / position norm at the start",
+    "relative_rate": "peak learning rate / initial size of the token weights",
+}
+_APART = 1.08  # the factor between arms that would hide each other on a logarithmic axis
 
 
 def build(study: Study, styles: Styles) -> Section | None:
     arms = [arm for arm in study.arms if series(arm, "embedding/norm_ratio")[0]]
     if study.name != "scaling" or not arms:
         return None
-    figure, ((by_ratio, by_rate),) = panels(1, 2)
-    rows, summary = [], {}
-    for arm in arms:
-        ratios = series(arm, "embedding/norm_ratio")[1].mean(0)
-        # Adam moves each weight by about the learning rate, whatever its size.
-        scale, size = (
-            arm.config.model.d_model**arm.config.scaling.exponent,
-            arm.config.model.d_model,
-        )
-        initial_std = series(arm, "embedding/token_norm")[1][:, 0].mean() / scale / size**0.5
-        rate = float(series(arm, "train/lr")[1].max() / initial_std)
-        bleu = np.array([run.bleu for run in arm.runs.values()])
-        mean, margin = mean_and_margin(bleu)
-        style = styles.of(arm.name) | {"linestyle": "", "markersize": 7}
-        for axes, x in ((by_ratio, ratios[0]), (by_rate, rate)):
-            axes.plot(x, mean, **style)
-            axes.vlines(x, mean - margin, mean + margin, style["color"], linewidth=0.8)
-        rows.append(
-            [arm.name, f"{ratios[0]:.2f}", f"{ratios[-1]:.2f}", f"{rate:.3f}", spread(bleu)]
-        )
-        summary[arm.name] = {
-            "first_ratio": ratios[0],
-            "last_ratio": ratios[-1],
-            "relative_rate": rate,
-        }
-    for axes, label in (
-        (by_ratio, "token norm / position norm at the start"),
-        (by_rate, "relative rate"),
-    ):
-        axes.set(xscale="log", xlabel=label, ylabel="test BLEU")
-        keep_within(axes, -3, 103)
+    measured = {arm.name: _measure(arm) for arm in arms}
+    rows = [_row(arm, **measured[arm.name]) for arm in arms]
     header = ["Arm", "Norm ratio, start", "Norm ratio, end", "Relative rate", "Test BLEU"]
     guide = (
         "Multiplying by √d does two things: it raises the tokens' norm against the positions', and "
@@ -53,7 +31,47 @@ def build(study: Study, styles: Styles) -> Section | None:
         "input that is √d times smaller. If the ratio is what matters, both match the scaled arm. "
         "If the rate is, unit_tokens falls behind. The effects above test each arm."
     )
-    picture = Picture(
-        "scaling", "Test BLEU against each explanation, with 95% intervals.", add_legend(figure)
+    picture = _picture(arms, measured, styles)
+    return Section("Why √d", [guide, Table(header, rows), picture], {"scaling": measured})
+
+
+def _row(arm: Arm, first_ratio: float, last_ratio: float, relative_rate: float) -> list[str]:
+    bleu = spread([run.bleu for run in arm.runs.values()])
+    return [arm.name, f"{first_ratio:.2f}", f"{last_ratio:.2f}", f"{relative_rate:.3f}", bleu]
+
+
+def _measure(arm: Arm) -> dict[str, float]:
+    ratios = series(arm, "embedding/norm_ratio")[1].mean(0)
+    size = arm.config.model.d_model
+    first_norm = series(arm, "embedding/token_norm")[1][:, 0].mean()
+    initial_std = first_norm / size**arm.config.scaling.exponent / size**0.5
+    # Adam moves each weight by about the learning rate, whatever its size.
+    rate = series(arm, "train/lr")[1].max() / initial_std
+    return {"first_ratio": ratios[0], "last_ratio": ratios[-1], "relative_rate": float(rate)}
+
+
+def _picture(arms: list[Arm], measured: dict[str, dict[str, float]], styles: Styles) -> Picture:
+    optimisers = list(dict.fromkeys(arm.config.optim.name for arm in arms))
+    figure, grid = panels(len(optimisers), 2, height=3)
+    for optimiser, row in zip(optimisers, grid, strict=True):
+        own = [arm for arm in arms if arm.config.optim.name == optimiser]
+        for axes, (key, label) in zip(row, _EXPLANATIONS.items(), strict=True):
+            _scatter(axes, own, np.array([measured[arm.name][key] for arm in own]), styles)
+            axes.set(xscale="log", xlabel=label, ylabel=f"test BLEU with {optimiser.title()}")
+            keep_within(axes, -3, 103)
+    caption = (
+        "Test BLEU against each explanation, with 95% intervals. Arms with the same value stand a "
+        "little apart."
     )
-    return Section("Why √d", [guide, Table(header, rows), picture], {"scaling": summary})
+    return Picture("scaling", caption, add_legend(figure))
+
+
+def _scatter(axes: Axes, arms: list[Arm], values: np.ndarray, styles: Styles) -> None:
+    for index, arm in enumerate(arms):
+        alike = np.isclose(values, values[index], rtol=0.02)
+        x = values[index] * _APART ** (alike[:index].sum() - (alike.sum() - 1) / 2)
+        mean, margin = mean_and_margin(np.array([run.bleu for run in arm.runs.values()]))
+        style = styles.of(arm.name)
+        style.update(linestyle="", markersize=7)
+        axes.plot(x, mean, **style)
+        axes.vlines(x, mean - margin, mean + margin, style["color"], linewidth=0.8)
