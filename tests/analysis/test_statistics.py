@@ -36,6 +36,26 @@ def test_the_95_percent_interval_covers_a_known_effect(seed_noise, sentence_nois
     assert 0.93 <= covered / studies <= 0.99
 
 
+@pytest.mark.parametrize("seeds", [2, 3])
+@pytest.mark.parametrize(("by_seed", "own", "shared"), [(0.2, 0.3, 0.1), (1, 0.3, 0.3)])
+def test_the_interval_holds_its_level_with_few_seeds(seeds, by_seed, own, shared):
+    rng, covered, studies = np.random.default_rng(0), 0, 2000
+    for _ in range(studies):
+        found = rng.normal(0, shared) + rng.normal(0, np.hypot(by_seed, own), seeds)
+        resampled = found[:, None] + rng.normal(0, shared, 200) + rng.normal(0, own, (seeds, 200))
+        covered += estimate_effect("", found, resampled, 2000).p_value() >= 0.05
+    assert covered / studies >= 0.94
+
+
+def test_seeds_that_agree_by_chance_leave_the_sentences_noise():
+    resampled = 0.3 + np.random.default_rng(0).normal(0, 0.3, (2, 1000))
+    effect = estimate_effect("", np.array([0.3, 0.3]), resampled, 2000)
+    half = 1.96 * resampled.mean(0).std()
+    assert effect.interval(0.95) == pytest.approx((0.3 - half, 0.3 + half), abs=0.02)
+    assert judge([effect], 0.5)[0].verdict == "inconclusive"
+    assert effect.interval(1 - effect.p_value())[0] == pytest.approx(0, abs=1e-9)
+
+
 def test_without_sentence_noise_it_is_the_paired_t_test():
     differences = np.array([0.3, 0.9, -0.1, 0.5, 0.6])
     effect = estimate_effect("", differences, np.tile(differences[:, None], 50), 100)

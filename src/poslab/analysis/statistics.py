@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.optimize import brentq
+from scipy.special import stdtrit
 
 ALPHA = 0.05
 _MOST_SEEDS = 200
+_SMALLEST_P = 1e-12
 
 
 @dataclass(frozen=True)
@@ -19,30 +21,36 @@ class Effect:
     seed_variance: float = 0.0  # of one seed's difference
     sentence_variance: float = 0.0  # what the choice of test sentences adds, however many seeds
     sentences: int = 0
+    own_variance: float = 0.0  # the part of `seed_variance` that resampling sentences predicts
     p_holm: float | None = None
     verdict: str | None = None
     seeds_needed: int | None = None
 
-    def _error(self) -> tuple[float, float]:
-        """The standard error, and its degrees of freedom by Satterthwaite's formula."""
-        parts = np.array([self.seed_variance / self.seeds, self.sentence_variance])
-        freedoms = np.array([self.seeds - 1, max(self.sentences - 1, 1)])
-        if parts.sum() < 1e-18:
-            return 0.0, 1.0
-        return float(parts.sum() ** 0.5), float(parts.sum() ** 2 / (parts**2 / freedoms).sum())
+    def _half_width(self, alpha: float) -> float:
+        """Banerjee's rule: each variance is weighted by its own t quantile.
+
+        Pooling their degrees of freedom gives too narrow an interval when a few seeds agree by
+        chance. For the same reason the seeds never count for less than their own sentences' noise.
+        """
+        freedoms = [self.seeds - 1, max(self.sentences - 1, 1)]
+        few, many = stdtrit(freedoms, alpha / 2) ** 2
+        by_seed = max(few * self.seed_variance, many * self.own_variance) / self.seeds
+        return float(by_seed + many * self.sentence_variance) ** 0.5
 
     def interval(self, level: float) -> tuple[float, float]:
         assert self.estimate is not None and self.seeds > 1
-        error, freedom = self._error()
-        half = error * float(stdtrit(freedom, (1 + level) / 2))
+        half = self._half_width(1 - level)
         return self.estimate - half, self.estimate + half
 
     def p_value(self) -> float:
+        """The smallest α whose interval leaves out zero."""
         assert self.estimate is not None and self.seeds > 1
-        error, freedom = self._error()
-        if not error:
-            return float(abs(self.estimate) < 1e-9)
-        return float(2 * stdtr(freedom, -abs(self.estimate) / error))
+        size = abs(self.estimate)
+        if size < 1e-9:
+            return 1.0
+        if self._half_width(_SMALLEST_P) <= size:
+            return _SMALLEST_P
+        return float(brentq(lambda p: self._half_width(p) - size, _SMALLEST_P, 1, xtol=1e-15))
 
     def is_within(self, margin: float) -> bool:
         low, high = self.interval(1 - 2 * ALPHA)
@@ -59,9 +67,10 @@ def estimate_effect(
     # Resampling sentences also moves each seed on its own. The spread over seeds already holds
     # that part, so it is taken out here and not counted twice.
     centred = resampled - resampled.mean(1, keepdims=True)
-    own = centred.var(0, ddof=1).mean()
+    own = float(centred.var(0, ddof=1).mean())
     shared = max(0.0, float(centred.mean(0).var(ddof=1) - own / seeds))
-    return Effect(name, seeds, float(by_seed.mean()), float(by_seed.var(ddof=1)), shared, sentences)
+    mean, variance = float(by_seed.mean()), float(by_seed.var(ddof=1))
+    return Effect(name, seeds, mean, variance, shared, sentences, own)
 
 
 def holm(p_values: list[float]) -> list[float]:
