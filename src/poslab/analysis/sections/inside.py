@@ -85,7 +85,8 @@ def _add_shifts(section: Section, arms: list[Arm]) -> None:
     ]
     section.blocks.append(
         "BLEU lost when every sentence starts at a later position, on both sides, in greedy "
-        "decoding of validation sentences. A scheme that sees only offsets loses nothing."
+        "decoding of validation sentences. A scheme that sees only offsets loses nothing, apart "
+        "from rounding."
     )
     section.blocks.append(Table(["Arm", *(f"Shift by {shift}" for shift in shifts)], rows))
     section.summary["bleu_lost_by_shift"] = {
