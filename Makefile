@@ -12,7 +12,7 @@ setting = $(if $(2),$(call quoted,$(1)=$(2)))
 SETTINGS = $(call setting,experiment,$(CONFIG)) $(call setting,data,$(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help install train study report dashboard test lint bench
+.PHONY: help install train study report findings dashboard test lint bench
 
 help: ## list these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 11
@@ -27,6 +27,9 @@ study: $(INSTALLED) ## run a grid, then its report: [STUDY=row_e] [DATA=...] [AR
 
 report: $(INSTALLED) ## compare finished runs: RUNS=DIR [ARGS="--out DIR"]
 	$(BIN)/poslab report $(call quoted,$(or $(RUNS),runs)) $(ARGS)
+
+findings: $(INSTALLED) ## rebuild docs/findings.md and the README's results from experiments/results
+	$(BIN)/python -m experiments.findings
 
 dashboard: $(INSTALLED) ## create a saved W&B workspace: [ARGS="--dry-run"]
 	$(BIN)/poslab dashboard $(ARGS)

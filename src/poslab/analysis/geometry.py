@@ -9,6 +9,7 @@ _FEWEST_PAIRS = 2 * _FOLDS
 
 def similarity(table: np.ndarray) -> np.ndarray:
     """The cosine between each two positions."""
+    table = table.astype(np.float64)  # in float32 the figure's values would depend on the processor
     units = table / np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-12)
     return units @ units.T
 

@@ -1,0 +1,1 @@
+"""The published findings, rebuilt from experiments/results."""

@@ -1,0 +1,111 @@
+"""One published study, in the forms that the pages quote."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from poslab import PoslabError
+from poslab.analysis.document import Picture
+from poslab.analysis.report import Report
+from poslab.analysis.statistics import mean_and_margin
+from poslab.analysis.study import Arm, Study
+
+_SCHEMES = {"rope": "RoPE", "alibi": "ALiBi", "shaw": "Shaw", "t5": "T5", "none": "no positions"}
+_VARIANTS = {"shape": "SHAPE", "uncapped": "uncapped control"}
+
+
+class Evidence:
+    def __init__(self, folder: Path) -> None:
+        study = Study.load([folder])
+        self.study = replace(study, arms=[Arm(_label(arm), arm.runs) for arm in study.arms])
+        self.arms = {arm.name: arm for arm in self.study.arms}
+        assert len(self.arms) == len(study.arms), "two arms have one label"
+        self.config = study.first.config
+        self.seeds = min(len(arm.runs) for arm in study.arms)
+        self._report = Report(self.study)
+
+    def summary(self, section: str) -> dict[str, Any]:
+        built = self._report.section(section)
+        assert built is not None
+        return built.summary
+
+    def figure(self, section: str, name: str) -> Figure:
+        built = self._report.section(section)
+        assert built is not None
+        return next(b.figure for b in built.blocks if isinstance(b, Picture) and b.name == name)
+
+    @property
+    def precisions(self) -> str:
+        found = Counter(run.results["hardware"]["precision"] for run in self.study.runs)
+        return " and ".join(f"{count} in {name}" for name, count in sorted(found.items()))
+
+    @property
+    def longest_reach(self) -> int:
+        reaches = self.summary("lengths")["reach"].values()
+        holds(not any(reach["open_ended"] for reach in reaches), "an arm's reach has no end")
+        return max(reach["length"] or 0 for reach in reaches)
+
+    def validation_bleu(self, arm: str) -> float:
+        return fmean(run.results["validation"]["bleu"] for run in self.arms[arm].runs.values())
+
+    def reach(self, arm: str) -> str:
+        reach = self.summary("lengths")["reach"].get(arm)
+        if reach is None:  # the control itself
+            return ""
+        return f"{reach['length'] or 'none'}{' or more' * reach['open_ended']}"
+
+    def shift_loss(self, arm: str, shift: str) -> str:
+        scores = [r.results["diagnostics"]["bleu_by_shift"] for r in self.arms[arm].runs.values()]
+        mean, margin = mean_and_margin(np.array([bleu["0"] - bleu[shift] for bleu in scores]))
+        return f"{fixed(mean, 1)} ({fixed(mean - margin, 1)} to {fixed(mean + margin, 1)})"
+
+    def pair_moves(self, arm: str) -> np.ndarray:
+        """How far each pair of dimensions moves from the first position to the second."""
+        table = self.arms[arm].first.folder.diagnostics()["position_table"]
+        return np.linalg.norm((table[1] - table[0]).reshape(-1, 2), axis=1)
+
+    def effects(self, side: str | None = None) -> dict[str, dict[str, Any]]:
+        """By name: those on the test sets, or those `within` or `past` the length limit."""
+        if side is None:
+            return {effect["name"]: effect for effect in self.summary("quality")["effects"]}
+        return {e["name"]: e for e in self.summary("limit")["limit"]["effects"][side]}
+
+    def effect(self, name: str, verdict: str, side: str | None = None) -> str:
+        """An effect with its interval, for a sentence that relies on its having `verdict`."""
+        effect = self.effects(side)[name]
+        holds(effect["verdict"] == verdict, f"'{name}' is {effect['verdict']}, not {verdict}")
+        return f"{signed(effect['estimate'], 1)} BLEU (95% interval {interval(effect, digits=1)})"
+
+
+def holds(condition: bool, otherwise: str) -> str:
+    """Tie a sentence of a page to the results, so that it cannot outlive them."""
+    if not condition:
+        raise PoslabError(f"The text no longer fits the results: {otherwise}.")
+    return ""
+
+
+def fixed(value: float, digits: int) -> str:
+    return f"{value:z.{digits}f}".replace("-", "−")
+
+
+def signed(value: float, digits: int = 2) -> str:
+    return f"{value:+z.{digits}f}".replace("-", "−")
+
+
+def interval(effect: dict[str, Any], level: int = 95, digits: int = 2) -> str:
+    return " to ".join(signed(end, digits) for end in effect[f"interval_{level}"])
+
+
+def _label(arm: Arm) -> str:
+    config = arm.config
+    if config.study.name == "wavelength":
+        return f"base {config.position['base']:,.0f}"
+    if config.variant in _VARIANTS:
+        return _VARIANTS[config.variant]
+    scheme = config.position["name"]
+    return _SCHEMES.get(scheme, scheme) + (", unscaled" if config.scaling.name == "none" else "")

@@ -1,0 +1,85 @@
+"""docs/findings.md, the README's results and their figures, from the templates beside this file."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from experiments.findings import evidence, pictures
+from poslab import PoslabError, load_run
+from poslab.storage import write_atomically
+
+_README_PART = re.compile(r"(?s)(?<=<!-- make findings -->\n).*?(?=<!-- end of findings -->)")
+_FIGURES, _RESULTS = Path("docs/figures"), Path("experiments/results")
+
+
+@dataclass(frozen=True)
+class Pages:
+    root: Path
+    texts: dict[Path, str] = field(default_factory=dict)  # by their paths below `root`
+    figures: dict[Path, Figure] = field(default_factory=dict)
+    studies: dict[str, evidence.Evidence] = field(default_factory=dict)  # those that are quoted
+
+    @classmethod
+    def build(cls, root: Path) -> "Pages":
+        pages = cls(root)
+        readme = (root / "README.md").read_text("utf-8")
+        if not _README_PART.search(readme):
+            raise PoslabError(f"{root / 'README.md'} has lost its <!-- make findings --> marks.")
+        environment = pages._environment()
+        findings, part = (environment.get_template(f"{n}.md.jinja") for n in ("findings", "readme"))
+        pages.texts[Path("docs/findings.md")] = findings.render()
+        pages.texts[Path("README.md")] = _README_PART.sub(lambda _: part.render(), readme)
+        return pages
+
+    def write(self) -> None:
+        for path, text in self.texts.items():
+            write_atomically(self.root / path, text)
+        for path, figure in self.figures.items():
+            pictures.save(figure, self.root / path)
+
+    def outdated(self) -> list[Path]:
+        """The files that do not show what the results hold."""
+        texts = [
+            path
+            for path, text in self.texts.items()
+            if not (self.root / path).exists() or (self.root / path).read_text("utf-8") != text
+        ]
+        return texts + [
+            path
+            for path, figure in self.figures.items()
+            if pictures.stored_digest(self.root / path) != pictures.digest(figure)
+        ]
+
+    def _environment(self) -> jinja2.Environment:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).parent),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        environment.globals.update(
+            study=self._study,
+            run=lambda name: load_run(self.root / _RESULTS / name),
+            figure=self._add_figure,
+            side_by_side=pictures.side_by_side,
+            holds=evidence.holds,
+        )
+        environment.filters.update(
+            fixed=evidence.fixed, signed=evidence.signed, interval=evidence.interval
+        )
+        return environment
+
+    def _study(self, name: str) -> evidence.Evidence:
+        if name not in self.studies:
+            self.studies[name] = evidence.Evidence(self.root / _RESULTS / name)
+        return self.studies[name]
+
+    def _add_figure(self, name: str, figure: Figure) -> str:
+        """Keep the figure for writing, and return its path from docs/."""
+        path = _FIGURES / f"{name}.png"
+        self.figures[path] = figure
+        return path.relative_to("docs").as_posix()

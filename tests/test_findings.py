@@ -1,0 +1,71 @@
+"""The published pages, the result files and the plan agree."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from experiments.findings.evidence import Evidence
+from experiments.findings.pages import Pages
+from poslab import PoslabError
+from poslab.cli.plan import make_plan
+from poslab.runs import find_runs
+from support import ROOT
+
+RESULTS = ROOT / "experiments/results"
+STUDIES = sorted(
+    path.relative_to(RESULTS).as_posix()
+    for path in RESULTS.glob("*/*")
+    if path.parent.name != "runs"
+)
+
+
+@pytest.fixture(scope="module")
+def pages():
+    return Pages.build(ROOT)
+
+
+def test_the_docs_show_what_the_results_hold(pages):
+    assert pages.outdated() == [], "run `make findings`"
+    assert {ROOT / path for path in pages.figures} == set((ROOT / "docs/figures").iterdir())
+
+
+def test_an_edited_number_or_a_wrong_figure_is_noticed(pages):
+    shutil.copytree(ROOT / "docs", "docs")
+    shutil.copy(ROOT / "README.md", ".")
+    page = Path("docs/findings.md")
+    page.write_text(page.read_text("utf-8").replace("interval +", "interval +1", 1), "utf-8")
+    first, second, *_ = pages.figures
+    shutil.copy(second, first)
+    assert replace(pages, root=Path()).outdated() == [page, first]
+
+
+def test_a_sentence_cannot_outlive_its_verdict():
+    evidence = Evidence(RESULTS / "extrapolation/builtin")
+    with pytest.raises(PoslabError, match="is different, not equivalent"):
+        evidence.effect("no positions − sinusoidal", "equivalent")
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_holds_only_planned_runs_and_all_of_them_once_it_is_quoted(pages, name):
+    study, corpus = name.split("/")
+    option = study if corpus == "builtin" else f"published/{study}"
+    planned = [job.config for job in make_plan([f"study={option}"], multirun=True).jobs]
+    stored = [run.config() for run in find_runs([RESULTS / name]) if run.status() == "finished"]
+
+    def identities(configs):
+        return {json.dumps(config.identity(), sort_keys=True) for config in configs}
+
+    assert identities(stored) <= identities(planned)
+    assert name not in pages.studies or len(stored) == len(planned)
+
+
+def test_the_results_are_small_and_hold_no_weights_text_or_paths():
+    files = [path for path in RESULTS.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) < 20e6
+    assert {path.suffix for path in files} == {".md", ".yaml", ".json", ".jsonl", ".npz"}
+    for run in find_runs([RESULTS]):
+        data = run.config().data
+        assert (data.path, data.cache_dir, data.origin) == (None, None, None)
