@@ -82,3 +82,11 @@ def test_the_slurm_launcher_with_its_local_executor():
     assert done.returncode == 0, done.stderr
     assert statuses("s") == {f"rope-sqrt_d,my seed {seed}": "finished" for seed in (1, 2)}
     assert results_of("s/rope-sqrt_d,my/seed1")["hardware"]["processes"] == 1
+
+
+def test_a_study_of_one_run_uses_one_thread_like_a_larger_one(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    one = ["seed=1", "position=learned", "scaling=none", "run_dir=s"]
+    subprocess.run([*POSLAB, "study", *TINY, *one], check=True)
+    (run,) = find_runs(["s"])
+    assert run.results()["hardware"]["threads"] == 1

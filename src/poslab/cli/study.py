@@ -27,12 +27,15 @@ def run(arguments: argparse.Namespace) -> int:
     if "study" not in keys:
         overrides = ["study=row_e", *overrides]
     plan = make_plan(overrides, True, arguments.config_dir)
-    workers = 1 if any(key.startswith("hydra/launcher") for key in keys) else _workers(plan)
-    if workers > 1:
-        threads = plan.jobs[0].config.train.threads or 1
-        parallel = ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={workers}"]
-        parallel += ["hydra.launcher.batch_size=1", f"train.threads={threads}"]
-        plan = make_plan([*parallel, *overrides], True, arguments.config_dir)
+    workers = 1
+    if not any(key.startswith("hydra/launcher") for key in keys) and _on_cpu(plan):
+        workers = _workers(plan)
+        # For a single job too: threads change the rounding, and a run must repeat when run alone.
+        local = [f"train.threads={plan.jobs[0].config.train.threads or 1}"]
+        if workers > 1:
+            local += ["hydra/launcher=joblib", f"hydra.launcher.n_jobs={workers}"]
+            local += ["hydra.launcher.batch_size=1"]
+        plan = make_plan([*local, *overrides], True, arguments.config_dir)
     check(plan)
     _announce(plan, workers)
     if arguments.dry_run:
@@ -45,11 +48,13 @@ def run(arguments: argparse.Namespace) -> int:
     return code
 
 
+def _on_cpu(plan: Plan) -> bool:
+    return plan.jobs[0].config.train.device == "cpu" or not torch.cuda.is_available()
+
+
 def _workers(plan: Plan) -> int:
     """One job per core is faster than one job on all cores, if the memory holds them."""
     train = plan.jobs[0].config.train
-    if train.device != "cpu" and torch.cuda.is_available():
-        return 1
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     per_job = _MEMORY_PER_JOB * max(1, plan.jobs[0].config.model.d_model / 128)
     cores = joblib.cpu_count(only_physical_cores=True) // (train.threads or 1)
