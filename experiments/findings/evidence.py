@@ -50,8 +50,8 @@ class Evidence:
         holds(not any(reach["open_ended"] for reach in reaches), "an arm's reach has no end")
         return max(reach["length"] or 0 for reach in reaches)
 
-    def validation_bleu(self, arm: str) -> float:
-        return fmean(run.results["validation"]["bleu"] for run in self.arms[arm].runs.values())
+    def validation(self, arm: str, key: str) -> float:
+        return fmean(run.results["validation"][key] for run in self.arms[arm].runs.values())
 
     def reach(self, arm: str) -> str:
         reach = self.summary("lengths")["reach"].get(arm)
