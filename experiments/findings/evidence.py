@@ -79,7 +79,7 @@ class Evidence:
         """An effect with its interval, for a sentence that relies on its having `verdict`."""
         effect = self.effects(side)[name]
         holds(effect["verdict"] == verdict, f"'{name}' is {effect['verdict']}, not {verdict}")
-        return f"{signed(effect['estimate'], 1)} BLEU (95% interval {interval(effect, digits=1)})"
+        return f"{signed(effect['estimate'])} BLEU (95% interval {interval(effect)})"
 
 
 def holds(condition: bool, otherwise: str) -> str:
@@ -93,12 +93,12 @@ def fixed(value: float, digits: int) -> str:
     return f"{value:z.{digits}f}".replace("-", "−")
 
 
-def signed(value: float, digits: int = 2) -> str:
-    return f"{value:+z.{digits}f}".replace("-", "−")
+def signed(value: float) -> str:
+    return f"{value:+z.1f}".replace("-", "−")
 
 
-def interval(effect: dict[str, Any], level: int = 95, digits: int = 2) -> str:
-    return " to ".join(signed(end, digits) for end in effect[f"interval_{level}"])
+def interval(effect: dict[str, Any]) -> str:
+    return " to ".join(map(signed, effect["interval_95"]))
 
 
 def _label(arm: Arm) -> str:
@@ -108,4 +108,4 @@ def _label(arm: Arm) -> str:
     if config.variant in _VARIANTS:
         return _VARIANTS[config.variant]
     scheme = config.position["name"]
-    return _SCHEMES.get(scheme, scheme) + (", unscaled" if config.scaling.name == "none" else "")
+    return _SCHEMES.get(scheme, scheme)
