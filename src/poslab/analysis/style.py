@@ -1,6 +1,7 @@
 """How figures look. Each arm keeps one colour, marker and dash, so none depends on colour alone."""
 
 import io
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +27,7 @@ _DPI = 120
 
 def plain(text: str, width: int = 48) -> str:
     """Users' names stay text: Matplotlib would read $...$ as a formula and hide a leading _."""
-    spaced = text.replace(",", ", ").replace(",  ", ", ")
+    spaced = re.sub(r",(?! |\d{3}\b)", ", ", text)  # where a line may break, but not in 10,000
     wrapped = "\n".join(textwrap.wrap(spaced, width, break_on_hyphens=False))
     return (" " if wrapped.startswith("_") else "") + wrapped.replace("$", r"\$")
 
