@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from poslab import PoslabError
 from poslab.analysis.document import Picture
 from poslab.analysis.report import Report
+from poslab.analysis.sections.inside import lost_by_shift
 from poslab.analysis.statistics import mean_and_margin
 from poslab.analysis.study import Arm, Study
 
@@ -60,8 +61,7 @@ class Evidence:
         return f"{reach['length'] or 'none'}{' or more' * reach['open_ended']}"
 
     def shift_loss(self, arm: str, shift: str) -> str:
-        scores = [r.results["diagnostics"]["bleu_by_shift"] for r in self.arms[arm].runs.values()]
-        mean, margin = mean_and_margin(np.array([bleu["0"] - bleu[shift] for bleu in scores]))
+        mean, margin = mean_and_margin(np.array(lost_by_shift(self.arms[arm])[shift]))
         return f"{fixed(mean, 1)} ({fixed(mean - margin, 1)} to {fixed(mean + margin, 1)})"
 
     def pair_moves(self, arm: str) -> np.ndarray:

@@ -73,11 +73,14 @@ def _add_tables(section: Section, tables: dict[str, list[np.ndarray]], styles: S
     }
 
 
+def lost_by_shift(arm: Arm) -> dict[str, list[float]]:
+    """For each shift, the BLEU that each seed loses by it."""
+    scores = [run.results["diagnostics"]["bleu_by_shift"] for run in arm.runs.values()]
+    return {k: [s["0"] - s[k] for s in scores] for k in scores[0] if k != "0"}
+
+
 def _add_shifts(section: Section, arms: list[Arm]) -> None:
-    lost: dict[str, dict[str, list[float]]] = {}
-    for arm in arms:
-        scores = [run.results["diagnostics"]["bleu_by_shift"] for run in arm.runs.values()]
-        lost[arm.name] = {k: [s["0"] - s[k] for s in scores] for k in scores[0] if k != "0"}
+    lost = {arm.name: lost_by_shift(arm) for arm in arms}
     shifts = list(dict.fromkeys(shift for by_shift in lost.values() for shift in by_shift))
     rows = [
         [name, *(spread(by_shift[k], 1) if k in by_shift else "past the table" for k in shifts)]
