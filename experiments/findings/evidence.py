@@ -18,6 +18,14 @@ from poslab.analysis.study import Arm, Study
 
 _SCHEMES = {"rope": "RoPE", "alibi": "ALiBi", "shaw": "Shaw", "t5": "T5", "none": "no positions"}
 _VARIANTS = {"shape": "SHAPE", "uncapped": "uncapped control"}
+_INPUTS = {
+    "sinusoidal-sqrt_d": "scaled",
+    "sinusoidal-none": "unscaled",
+    "sinusoidal-none,unit_tokens": "unit tokens",
+    "sinusoidal-none,small_sinusoids": "small sinusoids",
+    "sinusoidal-sqrt_d,xavier": "scaled Xavier",
+    "sinusoidal-none,xavier": "unscaled Xavier",
+}
 
 
 class Evidence:
@@ -53,6 +61,11 @@ class Evidence:
 
     def validation(self, arm: str, key: str) -> float:
         return fmean(run.results["validation"][key] for run in self.arms[arm].runs.values())
+
+    def best(self, ending: str) -> str:
+        """The arm with the highest mean test BLEU among those whose names have this ending."""
+        scores = self.summary("quality")["arms"]
+        return max((n for n in scores if n.endswith(ending)), key=lambda n: scores[n]["bleu"])
 
     def reach(self, arm: str) -> str:
         reach = self.summary("lengths")["reach"].get(arm)
@@ -105,6 +118,9 @@ def _label(arm: Arm) -> str:
     config = arm.config
     if config.study.name == "wavelength":
         return f"base {config.position['base']:,.0f}"
+    if config.study.name == "scaling":
+        inputs, _, optimiser = config.arm.partition(",optim.name=")
+        return f"{_INPUTS[inputs]}, {optimiser.title()}"
     if config.variant in _VARIANTS:
         return _VARIANTS[config.variant]
     scheme = config.position["name"]
