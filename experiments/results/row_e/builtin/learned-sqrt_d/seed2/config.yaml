@@ -80,6 +80,7 @@ train:
   average_last: 1
   average_every: 100
   validate_every: 125
+  validation_only: false
   checkpoint_every: 250
   log_every: 50
   precision: auto
