@@ -9,6 +9,7 @@ import pytest
 
 from experiments.findings.evidence import Evidence
 from experiments.findings.pages import Pages
+from experiments.findings.rates import Rates
 from poslab import PoslabError
 from poslab.cli.plan import make_plan
 from poslab.runs import find_runs
@@ -46,6 +47,18 @@ def test_a_sentence_cannot_outlive_its_verdict():
     evidence = Evidence(RESULTS / "extrapolation/builtin")
     with pytest.raises(PoslabError, match="is different, not equivalent"):
         evidence.effect("no positions − sinusoidal", "equivalent")
+
+
+def test_a_rate_is_chosen_by_perplexity_and_only_from_a_whole_grid():
+    shutil.copytree(RESULTS / "rates/multi30k", "rates")
+    shutil.rmtree("rates/learned-sqrt_d,optim.lr=0.003")
+    path = Path("rates/sinusoidal-sqrt_d,optim.lr=0.0015/seed0/results.json")
+    results = json.loads(path.read_text("utf-8"))
+    results["validation"]["perplexity"] = 1.5
+    path.write_text(json.dumps(results), "utf-8")
+    rates = Rates(Evidence(Path("rates")))
+    assert rates.chosen("sinusoidal") == 0.0015
+    assert "learned" not in rates.trials
 
 
 @pytest.mark.parametrize("name", STUDIES)

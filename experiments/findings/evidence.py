@@ -15,6 +15,7 @@ from poslab.analysis.report import Report
 from poslab.analysis.sections.inside import lost_by_shift
 from poslab.analysis.statistics import mean_and_margin
 from poslab.analysis.study import Arm, Study
+from poslab.config import Config
 
 _SCHEMES = {"rope": "RoPE", "alibi": "ALiBi", "shaw": "Shaw", "t5": "T5", "none": "no positions"}
 _VARIANTS = {"shape": "SHAPE", "uncapped": "uncapped control"}
@@ -114,8 +115,16 @@ def interval(effect: dict[str, Any]) -> str:
     return " to ".join(map(signed, effect["interval_95"]))
 
 
+def row_e_label(config: Config) -> str:
+    return f"{config.position['name']}{'' if config.scaling.name == 'sqrt_d' else ' without √d'}"
+
+
 def _label(arm: Arm) -> str:
     config = arm.config
+    if config.study.name == "row_e":
+        return row_e_label(config)
+    if config.study.name == "rates":
+        return f"{row_e_label(config)}, rate {config.optim.lr}"
     if config.study.name == "wavelength":
         return f"base {config.position['base']:,.0f}"
     if config.study.name == "scaling":

@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from experiments.findings import evidence, pictures
+from experiments.findings import evidence, pictures, rates
 from poslab import PoslabError, load_run
 from poslab.storage import write_atomically
 
@@ -64,6 +64,7 @@ class Pages:
         environment.globals.update(
             study=self._study,
             run=lambda name: load_run(self.root / _RESULTS / name),
+            rates=lambda name: rates.Rates(evidence.Evidence(self.root / _RESULTS / name)),
             figure=self._add_figure,
             side_by_side=pictures.side_by_side,
             holds=evidence.holds,

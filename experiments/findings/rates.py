@@ -1,0 +1,44 @@
+"""The search for each arm's learning rate in row (E), which saw validation data only."""
+
+from matplotlib.figure import Figure
+
+from experiments.findings.evidence import Evidence, row_e_label
+from poslab.analysis.sections.curves import series
+from poslab.analysis.study import Arm
+from poslab.analysis.style import Styles, add_legend, panels
+
+
+class Rates:
+    def __init__(self, evidence: Evidence) -> None:
+        self.trials: dict[str, dict[float, Arm]] = {}  # by row (E)'s arm, then by rate
+        for trial in evidence.arms.values():
+            rate = trial.config.optim.lr
+            assert rate is not None
+            self.trials.setdefault(row_e_label(trial.config), {})[rate] = trial
+        self.grid = sorted({rate for trials in self.trials.values() for rate in trials})
+        # An arm is shown only with its whole grid, so that no rate wins by default.
+        self.trials = {arm: t for arm, t in self.trials.items() if len(t) == len(self.grid)}
+        self.config = evidence.config
+
+    def score(self, arm: str, rate: float, key: str) -> float:
+        return float(self.trials[arm][rate].first.results["validation"][key])
+
+    def bleu_at(self, arm: str, step: int) -> list[float]:
+        """Validation BLEU on the way, for each rate."""
+        curves = (series(trial, "val/bleu") for trial in self.trials[arm].values())
+        return [float(values[0, steps.index(step)]) for steps, values in curves]
+
+    def chosen(self, arm: str) -> float:
+        return min(self.grid, key=lambda rate: self.score(arm, rate, "perplexity"))
+
+    def figure(self) -> Figure:
+        """Validation BLEU through training, with a panel for each arm."""
+        figure, (row,) = panels(1, len(self.trials), height=3.0)
+        names = {rate: f"rate {rate:g}" for rate in self.grid}
+        styles = Styles(list(names.values()))
+        for axes, (arm, trials) in zip(row, self.trials.items(), strict=True):
+            for rate, name in names.items():
+                styles.curve(axes, name, *series(trials[rate], "val/bleu"))
+            axes.set(xlabel="step", ylabel="validation BLEU, greedy", ylim=(0, 40))
+            axes.set_title(arm, loc="left", fontsize=10, fontweight="bold")
+        return add_legend(figure)
