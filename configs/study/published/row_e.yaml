@@ -1,12 +1,14 @@
 # @package _global_
-# Main comparison: learned against sinusoidal, both with √d, over eight seeds.
-# Seeds 6 to 8 are for those two arms only. Each arm's rate comes from rates.yaml.
+# Main comparison: learned against sinusoidal, both with √d, over eight seeds. Seeds 6 to 8 are
+# for those two arms only: add `seed=6,7,8 experiment=sinusoidal,learned` in a second sweep.
 defaults:
   - override /data: multi30k
 output_dir: runs/published
 study:
   name: row_e
   margin: 0.5
+optim:
+  lr: 0.003 # chosen by rates.yaml
 train:
   max_steps: 6000
 hydra:
