@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from experiments.findings.evidence import Evidence
+from experiments.findings.evidence import Evidence, row_e_label
 from experiments.findings.pages import Pages
 from experiments.findings.rates import Rates
 from poslab import PoslabError
@@ -49,16 +49,21 @@ def test_a_sentence_cannot_outlive_its_verdict():
         evidence.effect("no positions − sinusoidal", "equivalent")
 
 
-def test_a_rate_is_chosen_by_perplexity_and_only_from_a_whole_grid():
+def test_a_rate_is_chosen_by_perplexity():
     shutil.copytree(RESULTS / "rates/multi30k", "rates")
-    shutil.rmtree("rates/learned-sqrt_d,optim.lr=0.003")
     path = Path("rates/sinusoidal-sqrt_d,optim.lr=0.0015/seed0/results.json")
     results = json.loads(path.read_text("utf-8"))
     results["validation"]["perplexity"] = 1.5
     path.write_text(json.dumps(results), "utf-8")
-    rates = Rates(Evidence(Path("rates")))
-    assert rates.chosen("sinusoidal") == 0.0015
-    assert "learned" not in rates.trials
+    assert Rates(Evidence(Path("rates"))).chosen("sinusoidal") == 0.0015
+
+
+def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
+    rates = Rates(Evidence(RESULTS / "rates/multi30k"))
+    planned = [job.config for job in make_plan(["study=published/row_e", "seed=1"], True).jobs]
+    assert {row_e_label(config): config.optim.lr for config in planned} == {
+        arm: rates.chosen(arm) for arm in rates.trials
+    }
 
 
 @pytest.mark.parametrize("name", STUDIES)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -65,7 +64,7 @@ class Pages:
         environment.globals.update(
             study=self._study,
             run=lambda name: load_run(self.root / _RESULTS / name),
-            rates=cache(lambda name: rates.Rates(evidence.Evidence(self.root / _RESULTS / name))),
+            rates=lambda name: rates.Rates(self._study(name)),
             figure=self._add_figure,
             side_by_side=pictures.side_by_side,
             holds=evidence.holds,

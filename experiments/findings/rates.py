@@ -16,8 +16,6 @@ class Rates:
             assert rate is not None
             self.trials.setdefault(row_e_label(trial.config), {})[rate] = trial
         self.grid = sorted({rate for trials in self.trials.values() for rate in trials})
-        # An arm is shown only with its whole grid, so that no rate wins by default.
-        self.trials = {arm: t for arm, t in self.trials.items() if len(t) == len(self.grid)}
         self.config = evidence.config
 
     def score(self, arm: str, rate: float, key: str) -> float:

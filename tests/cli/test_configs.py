@@ -137,12 +137,34 @@ def test_a_users_own_file(text):
         ("seed: 1\nposition:\n  base: -3\n", "line 3: position.base=-3 is not valid"),
         ("seed: 1\nposition:\n  bsae: 30\n", "line 3: There is no setting 'position.bsae'"),
         ("seed: 1\ntrain: [\n", "line 3: not valid YAML"),
+        ("seed: 1\noptim:\n  lr: ${oops\n", "line 3: cannot read optim.lr"),
+        ("seed: 1\noptim:\n  betas: [0.9, '${']\n", "line 3: cannot read optim.betas"),
+        ("seed: 1\nvariant: 2024-01-31\n", "line 2: cannot read variant"),
         ("seed: 1\nseed: 2\n", "line 2: 'seed' is set on line 1 too"),
     ],
 )
 def test_a_mistake_in_a_users_file_names_its_line(cli, text, message):
     Path("my.yaml").write_text(text)
     assert f"error: my.yaml, {message}" in cli("train", "experiment=my.yaml", *TINY).err
+
+
+def test_a_broken_interpolation_in_a_config_folder_is_named(cli):
+    Path("mine/study").mkdir(parents=True)
+    Path("mine/study/tuned.yaml").write_text("# @package _global_\noptim:\n  lr: ${oops\n")
+    error = cli("train", "--config-dir", "mine", "study=tuned").err
+    assert "study=tuned" in error
+    assert "optim.lr" in error
+
+
+def test_a_lookup_gives_each_arm_its_own_value_and_has_no_fallback(cli):
+    Path("tuned.yaml").write_text(
+        "lookup: {sinusoidal: 0.003, rope: 0.006}\noptim:\n  lr: ${lookup.${position.name}}\n"
+    )
+    jobs = make_plan(["study=tuned.yaml", "position=sinusoidal,rope"], multirun=True).jobs
+    assert [job.config.optim.lr for job in jobs] == [0.003, 0.006]
+    error = cli("train", "study=tuned.yaml", "position=alibi", *TINY).err
+    assert "error: tuned.yaml, line 3: optim.lr" in error
+    assert "lookup.alibi" in error
 
 
 @pytest.mark.parametrize("name", ["paper_row_e", "unit_tokens", "no_positions"])

@@ -7,8 +7,11 @@ output_dir: runs/published
 study:
   name: row_e
   margin: 0.5
+lookup: # each arm's best in rates.yaml
+  sinusoidal: {sqrt_d: 0.003, none: 0.003}
+  learned: {sqrt_d: 0.003, none: 0.006}
 optim:
-  lr: 0.003 # chosen by rates.yaml
+  lr: ${lookup.${position.name}.${scaling.name}}
 train:
   max_steps: 6000
 hydra:

@@ -19,6 +19,8 @@ from poslab.errors import PoslabError, suggest
 from poslab.yaml_file import YamlFile
 
 HYDRA_VERSION = "1.3"
+# `lookup` only feeds interpolations. A run stores the values that they give.
+_NOT_SETTINGS = ("hydra", "lookup")
 
 
 def config_folder() -> Path:
@@ -50,14 +52,15 @@ def compose(overrides: list[str], files: list[YamlFile]) -> DictConfig:
         if unknown := re.search(r"Could not override '([^']+)'", str(error)):
             raise _unknown_key(unknown[1], overrides, files) from None
         where = "".join(f"{file.path}: " for file in files)
-        raise PoslabError(where + " ".join(str(error).split("\n")[:4]).strip()) from None
+        reason = str(error) or f"Cannot compose {' '.join(overrides)}: {error.__cause__}"
+        raise PoslabError(where + " ".join(map(str.strip, reason.split("\n")[:4]))) from None
 
 
 def typed(composed: DictConfig, files: list[YamlFile]) -> Config:
     """The end of Hydra's part: no DictConfig travels further."""
     try:
-        job = {key: _plain(composed[key]) for key in map(str, composed) if key != "hydra"}
-        return parse_config(job)
+        keys = (key for key in map(str, composed) if key not in _NOT_SETTINGS)
+        return parse_config({key: _plain(composed[key]) for key in keys})
     except OmegaConfBaseException as error:
         message = f"{error.full_key}: {str(error).splitlines()[0]}"
         raise located(BadSetting(message, str(error.full_key)), files) from None

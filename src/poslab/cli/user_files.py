@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from poslab.errors import PoslabError
 from poslab.storage import check_version
@@ -24,6 +26,7 @@ def register(group: str, name: str) -> tuple[str, YamlFile]:
     if not path.is_file():
         raise PoslabError(f"{group}={name}: there is no such file.")
     file = read_yaml(path)
+    _check_values(file)
     content = copy.deepcopy(file.content)
     option = "file_" + hashlib.sha256(str(path.resolve()).encode()).hexdigest()[:12]
     if group in ("position", "scaling"):
@@ -39,6 +42,18 @@ def register(group: str, name: str) -> tuple[str, YamlFile]:
     content["defaults"] = [*defaults, *_take_choices(content, group, option)]
     ConfigStore.instance().store(option, content, group, package="_global_")
     return option, file
+
+
+def _check_values(file: YamlFile) -> None:
+    """Valid YAML can hold what Hydra cannot, such as a date or an unclosed `${`."""
+    try:
+        OmegaConf.create(file.content)
+    except OmegaConfBaseException as error:
+        key = str(error.full_key).partition("[")[0]
+        reason = str(error).splitlines()[0]
+        raise PoslabError(
+            f"{file.path}, line {file.lines.get(key, 1)}: cannot read {key or 'a key'} ({reason})."
+        ) from None
 
 
 def _take_choices(content: dict[str, Any], own_group: str, option: str) -> list[dict[str, str]]:
