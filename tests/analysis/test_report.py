@@ -60,6 +60,21 @@ def effects():
     return poslab.compare("runs").section("quality").summary["effects"]
 
 
+@pytest.mark.parametrize(
+    ("scores", "warning"),
+    [
+        ((0.2, 0.3), "has learned: sinusoidal-sqrt_d; learned-sqrt_d."),
+        ((99.5, 99.6), "above 99 BLEU"),
+        ((0.2, 99.5), None),
+    ],
+)
+def test_arms_that_agree_at_the_floor_or_the_ceiling_get_a_warning(fake, scores, warning):
+    for name, bleu in zip(("sinusoidal", "learned"), scores, strict=True):
+        fake(name, bleu, f"experiment={name}")
+    found = poslab.compare("runs").summary["warnings"]
+    assert [warning in text for text in found] == ([True] if warning else [])
+
+
 def test_the_effects_of_a_two_by_two_study(fake):
     cells = {"sinusoidal": 30, "learned": 30.1, "sinusoidal_unscaled": 10, "learned_unscaled": 28}
     for name, bleu in cells.items():

@@ -17,7 +17,7 @@ from poslab.runs import RunFolder, find_runs
 from poslab.tracking.metrics_log import Record, read_metrics
 
 _POSITION_ORDER = ("sinusoidal", "learned", "rope", "alibi", "shaw", "t5")
-_CEILING = 99.0
+_FLOOR, _CEILING = 5.0, 99.0
 
 
 @dataclass(frozen=True)
@@ -163,6 +163,16 @@ class Study:
         if sum(run.has_tests and run.bleu > _CEILING for run in self.runs) > 1:
             found.append(
                 f"Several runs score above {_CEILING:.0f} BLEU, where no difference can show."
+            )
+        low = [
+            arm.name
+            for arm in self.arms
+            if all(run.has_tests and run.bleu < _FLOOR for run in arm.runs.values())
+        ]
+        if len(low) > 1:
+            found.append(
+                f"These arms stay below {_FLOOR:.0f} BLEU, so equal scores show only that none of "
+                f"them has learned: {'; '.join(low)}."
             )
         if len({run.config.study.margin for run in self.runs}) > 1:
             found.append(f"The runs name different margins. The smallest, {self.margin}, is used.")
