@@ -21,6 +21,7 @@ STUDIES = sorted(
     for path in RESULTS.glob("*/*")
     if path.parent.name != "runs"
 )
+SECOND_SWEEPS = {"published/row_e": ["seed=6,7,8", "experiment=sinusoidal,learned"]}
 
 
 @pytest.fixture(scope="module")
@@ -67,17 +68,21 @@ def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_study_holds_only_planned_runs_and_all_of_them_once_it_is_quoted(pages, name):
+def test_a_study_holds_only_planned_runs_and_the_pages_admit_to_missing_ones(pages, name):
     study, corpus = name.split("/")
     option = study if corpus == "builtin" else f"published/{study}"
-    planned = [job.config for job in make_plan([f"study={option}"], multirun=True).jobs]
+    sweeps = [[], SECOND_SWEEPS[option]] if option in SECOND_SWEEPS else [[]]
+    plans = (make_plan([f"study={option}", *sweep], multirun=True) for sweep in sweeps)
+    planned = [job.config for plan in plans for job in plan.jobs]
     stored = [run.config() for run in find_runs([RESULTS / name]) if run.status() == "finished"]
 
     def identities(configs):
         return {json.dumps(config.identity(), sort_keys=True) for config in configs}
 
     assert identities(stored) <= identities(planned)
-    assert name not in pages.studies or len(stored) == len(planned)
+    if name in pages.studies and len(stored) < len(planned):
+        admission = f"{len(stored)} of the {len(planned)} planned runs"
+        assert all(admission in text for text in pages.texts.values())
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():

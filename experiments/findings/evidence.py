@@ -10,8 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from poslab import PoslabError
-from poslab.analysis.document import Picture
+from poslab.analysis.document import Picture, spread
 from poslab.analysis.report import Report
+from poslab.analysis.sections.curves import series
 from poslab.analysis.sections.inside import lost_by_shift
 from poslab.analysis.statistics import mean_and_margin
 from poslab.analysis.study import Arm, Study
@@ -62,6 +63,18 @@ class Evidence:
 
     def validation(self, arm: str, key: str) -> float:
         return fmean(run.results["validation"][key] for run in self.arms[arm].runs.values())
+
+    def spread(self, arm: str, key: str, digits: int) -> str:
+        """Over seeds: a validation score, or `test` for the main measure."""
+        runs = self.arms[arm].runs.values()
+        return spread(
+            [r.bleu if key == "test" else r.results["validation"][key] for r in runs], digits
+        )
+
+    def last_gain(self, arm: str, key: str) -> float:
+        """How much a curve's mean changed between its last two points."""
+        _, values = series(self.arms[arm], key)
+        return float(np.mean(values[:, -1] - values[:, -2]))
 
     def best(self, ending: str) -> str:
         """The arm with the highest mean test BLEU among those whose names have this ending."""

@@ -29,6 +29,11 @@ class Rates:
     def chosen(self, arm: str) -> float:
         return min(self.grid, key=lambda rate: self.score(arm, rate, "perplexity"))
 
+    @property
+    def at_edge(self) -> list[str]:
+        """The arms whose best rate may lie outside the grid."""
+        return [arm for arm in self.trials if self.chosen(arm) in (self.grid[0], self.grid[-1])]
+
     def figure(self) -> Figure:
         """Validation BLEU through training, with a panel for each arm."""
         figure, (row,) = panels(1, len(self.trials), height=3.0)
