@@ -71,10 +71,10 @@ class Evidence:
             [r.bleu if key == "test" else r.results["validation"][key] for r in runs], digits
         )
 
-    def last_gain(self, arm: str, key: str) -> float:
-        """How much a curve's mean changed between its last two points."""
-        _, values = series(self.arms[arm], key)
-        return float(np.mean(values[:, -1] - values[:, -2]))
+    def last_gain(self, arm: str, key: str, span: int) -> float:
+        """How much a curve's mean changed in its last `span` steps."""
+        steps, values = series(self.arms[arm], key)
+        return float(np.mean(values[:, -1] - values[:, steps.index(steps[-1] - span)]))
 
     def best(self, ending: str) -> str:
         """The arm with the highest mean test BLEU among those whose names have this ending."""
