@@ -68,7 +68,7 @@ def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_study_holds_only_planned_runs_and_the_pages_admit_to_missing_ones(pages, name):
+def test_a_study_holds_its_planned_runs_and_no_others(name):
     study, corpus = name.split("/")
     option = study if corpus == "builtin" else f"published/{study}"
     sweeps = [[], SECOND_SWEEPS[option]] if option in SECOND_SWEEPS else [[]]
@@ -79,10 +79,7 @@ def test_a_study_holds_only_planned_runs_and_the_pages_admit_to_missing_ones(pag
     def identities(configs):
         return {json.dumps(config.identity(), sort_keys=True) for config in configs}
 
-    assert identities(stored) <= identities(planned)
-    if name in pages.studies and len(stored) < len(planned):
-        admission = f"{len(stored)} of the {len(planned)} planned runs"
-        assert all(admission in text for text in pages.texts.values())
+    assert identities(stored) == identities(planned)
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():

@@ -56,6 +56,11 @@ class Evidence:
         return " and ".join(f"{count} in {name}" for name, count in sorted(found.items()))
 
     @property
+    def seeds_share_precision(self) -> bool:
+        found = {(run.config.seed, run.results["hardware"]["precision"]) for run in self.study.runs}
+        return len(found) == len({seed for seed, _ in found})
+
+    @property
     def longest_reach(self) -> int:
         reaches = self.summary("lengths")["reach"].values()
         holds(not any(reach["open_ended"] for reach in reaches), "an arm's reach has no end")
