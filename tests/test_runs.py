@@ -134,6 +134,24 @@ def test_an_export_has_no_weights_text_or_paths_and_gives_the_same_report(traine
     assert poslab.compare("out").summary == poslab.compare(trained).summary
 
 
+def test_an_export_has_the_later_evaluations(trained, cli):
+    assert cli("evaluate", trained, "eval.beam=2", "--name", "narrow").code == 0
+    export_runs(trained, Path("out"))
+    original, copy = (path / "evaluations/narrow" for path in (trained, Path("out")))
+    assert poslab.compare(copy).summary == poslab.compare(original).summary
+    assert not list(copy.rglob("*.txt"))
+
+
+def test_damage_inside_an_exported_array_is_named(trained, cli):
+    export_runs(trained, Path("out"))
+    path = Path("out/counts/test.npz")
+    content = path.read_bytes()
+    path.write_bytes(content[:60] + b"\xff" * 40 + content[100:])
+    done = cli("report", "out")
+    assert done.code == 1
+    assert f"{path} is damaged" in done.err
+
+
 def test_an_export_keeps_the_studys_definition():
     source = ROOT / "experiments/results/budget"
     export_runs(source, Path("out"))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from poslab.config import with_overrides
 from poslab.store.definition import definition_file, read_definition, store_definition
-from poslab.store.files import write_atomically
+from poslab.store.files import read_arrays, write_arrays_tightly, write_atomically
 from poslab.store.folder import RunFolder, find_runs
 
 _LOCAL_KEYS = (
@@ -22,7 +22,8 @@ _LOCAL_KEYS = (
 def export_runs(source: Path, destination: Path) -> None:
     runs = find_runs([source])
     for run in runs:
-        _export(run, RunFolder(destination / run.path.relative_to(source)))
+        for folder in (run, *run.evaluations()):
+            _export(folder, RunFolder(destination / folder.path.relative_to(source)))
     for path in set(filter(None, map(definition_file, runs))):
         if path.is_relative_to(source.absolute()):
             below = path.parent.relative_to(source.absolute())
@@ -37,4 +38,8 @@ def _export(run: RunFolder, to: RunFolder) -> None:
     if run.status() in ("failed", "diverged"):  # its message and traceback may name paths
         to.write_failure(run.status(), "", "")
     for path in run.result_files():
-        write_atomically(to.path / path.relative_to(run.path), path.read_bytes())
+        copy = to.path / path.relative_to(run.path)
+        if path.suffix == ".npz":
+            write_arrays_tightly(copy, read_arrays(path))
+        else:
+            write_atomically(copy, path.read_bytes())

@@ -112,6 +112,9 @@ class RunFolder:
         """A later evaluation has the result files of a run, so a report can read it like one."""
         return RunFolder(self.path / "evaluations" / name)
 
+    def evaluations(self) -> list["RunFolder"]:
+        return list(_runs_below(self.path / "evaluations"))
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. The system frees the lock if the process dies."""
