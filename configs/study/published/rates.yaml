@@ -1,5 +1,6 @@
 # @package _global_
-# Each arm of row_e takes the rate that ends with the lowest validation perplexity here.
+# Each arm of row_e takes the rate that ends with the lowest validation perplexity here. An arm's grid
+# grows by factors of 2 until that rate is inside it.
 defaults:
   - override /data: multi30k
 output_dir: runs/published
@@ -19,9 +20,13 @@ study:
     learned, rate 0.0015: {experiment: learned, optim.lr: 0.0015}
     learned, rate 0.003: {experiment: learned, optim.lr: 0.003}
     learned, rate 0.006: {experiment: learned, optim.lr: 0.006}
+    learned table × √d, rate 0.0015: {experiment: learned_matched, optim.lr: 0.0015}
+    learned table × √d, rate 0.003: {experiment: learned_matched, optim.lr: 0.003}
+    learned table × √d, rate 0.006: {experiment: learned_matched, optim.lr: 0.006}
     sinusoidal without √d, rate 0.0015: {experiment: sinusoidal_unscaled, optim.lr: 0.0015}
     sinusoidal without √d, rate 0.003: {experiment: sinusoidal_unscaled, optim.lr: 0.003}
     sinusoidal without √d, rate 0.006: {experiment: sinusoidal_unscaled, optim.lr: 0.006}
     learned without √d, rate 0.0015: {experiment: learned_unscaled, optim.lr: 0.0015}
     learned without √d, rate 0.003: {experiment: learned_unscaled, optim.lr: 0.003}
     learned without √d, rate 0.006: {experiment: learned_unscaled, optim.lr: 0.006}
+    learned without √d, rate 0.012: {experiment: learned_unscaled, optim.lr: 0.012}
