@@ -31,3 +31,4 @@ study:
     learned without √d, rate 0.0015: {experiment: learned_unscaled, optim.lr: 0.0015}
     learned without √d, rate 0.003: {experiment: learned_unscaled, optim.lr: 0.003}
     learned without √d, rate 0.006: {experiment: learned_unscaled, optim.lr: 0.006}
+    learned without √d, rate 0.012: {experiment: learned_unscaled, optim.lr: 0.012}
