@@ -78,9 +78,11 @@ def test_the_order_of_the_page_and_its_files_for_a_paper():
     assert "model.d_model" not in row
 
 
-@pytest.mark.parametrize(("corpus", "seeds"), [("europarl", 1), ("builtin", 3)])
-def test_a_caption_promises_intervals_only_with_several_seeds(corpus, seeds):
-    report = poslab.compare(ROOT / "experiments/results/extrapolation" / corpus)
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_a_caption_promises_intervals_only_with_several_seeds(seeds):
+    source = ROOT / "experiments/results/extrapolation/builtin"
+    shutil.copytree(source, "runs", ignore=shutil.ignore_patterns(f"seed[!1-{seeds}]"))
+    report = poslab.compare("runs")
     caption = report.answer.picture.caption
     assert ("95% intervals" in caption, "One seed" in caption) == (seeds > 1, seeds == 1)
 

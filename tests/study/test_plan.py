@@ -41,6 +41,12 @@ def test_unequal_seeds_are_one_command():
             {"learned without √d": 2},
             True,
         ),
+        ("study=published/extrapolation_europarl experiment=rope seed=3", {"RoPE": 1}, True),
+        (
+            "study=published/rates experiment=learned",
+            {f"learned, rate {rate}": 1 for rate in (0.0015, 0.003, 0.006)},
+            True,
+        ),
         ("study=row_e scaling=sqrt_d", {"sinusoidal": 3, "learned": 3}, True),
         (
             "study=row_e position=learned position.init_std=1 scaling=none",

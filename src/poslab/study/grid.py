@@ -35,15 +35,20 @@ def expand(
 ) -> list[GridArm]:
     """An override replaces its key's value in every arm, and a sweep multiplies the arms.
 
-    An arm keeps its label and its own seeds if it is still one of those declared.
+    An arm keeps its label and its own seeds if it is still one of those declared. An experiment
+    that some declared arms have selects those, as the others' settings may not suit it.
     """
     arm_keys = {key for arm in declared for key in arm.own}
     varying = [s for key, s in given.items() if key != "seed" and (s.swept or key in arm_keys)]
+    experiments = [arm.own["experiment"] for arm in declared if "experiment" in arm.own]
     arms: list[GridArm] = []
     for start in declared or [GridArm({}, None)]:
         earlier = [arm.own for arm in arms]
         for chosen in product(*(setting.each() for setting in varying)):
             own = start.own | {setting.key: setting for setting in chosen}
+            experiment = own.get("experiment")
+            if experiment in experiments and experiment != start.own.get("experiment"):
+                continue
             if own not in earlier:
                 known = (arm for arm in declared if arm.own == own)
                 arm = next(known, GridArm(own, _seeds(usual_seeds)))
