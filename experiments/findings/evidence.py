@@ -139,4 +139,6 @@ def interval(effect: dict[str, Any]) -> str:
 
 
 def row_e_label(config: Config) -> str:
+    if config.position.get("scale_exponent"):
+        return "learned table × √d"
     return f"{config.position['name']}{'' if config.scaling.name == 'sqrt_d' else ' without √d'}"

@@ -27,12 +27,16 @@ class Rates:
         return [float(values[0, steps.index(step)]) for steps, values in curves]
 
     def chosen(self, arm: str) -> float:
-        return min(self.grid, key=lambda rate: self.score(arm, rate, "perplexity"))
+        return min(self.trials[arm], key=lambda rate: self.score(arm, rate, "perplexity"))
 
     @property
     def at_edge(self) -> list[str]:
-        """The arms whose best rate may lie outside the grid."""
-        return [arm for arm in self.trials if self.chosen(arm) in (self.grid[0], self.grid[-1])]
+        """The arms whose best rate may lie outside the rates that they tried."""
+        return [
+            arm
+            for arm, tried in self.trials.items()
+            if self.chosen(arm) in (min(tried), max(tried))
+        ]
 
     def figure(self) -> Figure:
         """Validation BLEU through training, with a panel for each arm."""
@@ -40,8 +44,8 @@ class Rates:
         names = {rate: f"rate {rate:g}" for rate in self.grid}
         styles = Styles(list(names.values()))
         for axes, (arm, trials) in zip(row, self.trials.items(), strict=True):
-            for rate, name in names.items():
-                styles.curve(axes, name, *series(trials[rate], "val/bleu"))
+            for rate, trial in trials.items():
+                styles.curve(axes, names[rate], *series(trial, "val/bleu"))
             axes.set(xlabel="step", ylabel="validation BLEU, greedy", ylim=(0, 40))
             axes.set_title(arm, loc="left", fontsize=10, fontweight="bold")
         return add_legend(figure)
