@@ -1,4 +1,5 @@
 # @package _global_
+# The table × √d, its two contrasts, and seeds 9 and 10 were added when the other runs had test scores.
 defaults:
   - override /data: multi30k
 output_dir: runs/published
@@ -11,21 +12,24 @@ train:
   max_steps: 6000
 study:
   name: row_e
-  question: Do learned positions match sinusoids, and what does √d do to each?
+  question: Do learned positions match sinusoids, and does the table's scale decide it?
   measure: bleu
   margin: 0.5
   length_of: longer_side
-  seeds: [1, 2, 3, 4, 5]
+  seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
   arms:
-    sinusoidal: {experiment: sinusoidal, seed: [1, 2, 3, 4, 5, 6, 7, 8]}
-    learned: {experiment: learned, seed: [1, 2, 3, 4, 5, 6, 7, 8]}
-    sinusoidal without √d: {experiment: sinusoidal_unscaled}
-    learned without √d: {experiment: learned_unscaled}
+    sinusoidal: {experiment: sinusoidal}
+    learned: {experiment: learned}
+    learned table × √d: {experiment: learned_matched} # at the rate that rates.yaml chooses for it
+    sinusoidal without √d: {experiment: sinusoidal_unscaled, seed: [1, 2, 3, 4, 5]}
+    learned without √d: {experiment: learned_unscaled, seed: [1, 2, 3, 4, 5]}
   contrasts:
     - name: learned − sinusoidal, with √d (row E)
       arm: learned
       against: sinusoidal
       main: true
+    - {arm: learned table × √d, against: learned, main: true}
+    - {arm: learned table × √d, against: sinusoidal}
     - name: "Position: learned − sinusoidal, mean of both scalings"
       weights: {sinusoidal: -0.5, learned: 0.5, sinusoidal without √d: -0.5, learned without √d: 0.5}
     - name: "Scaling: √d − none, mean of both schemes"
