@@ -18,7 +18,6 @@ from poslab.analysis.sections.curves import series
 from poslab.analysis.sections.inside import lost_by_shift
 from poslab.analysis.statistics import mean_and_margin
 from poslab.analysis.study import Study
-from poslab.config import Config
 from poslab.evaluation.measures import MEASURES
 
 
@@ -136,9 +135,3 @@ def signed(value: float) -> str:
 
 def interval(effect: dict[str, Any]) -> str:
     return " to ".join(map(signed, effect["interval_95"]))
-
-
-def row_e_label(config: Config) -> str:
-    if config.position.get("scale_exponent"):
-        return "learned table × √d"
-    return f"{config.position['name']}{'' if config.scaling.name == 'sqrt_d' else ' without √d'}"

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from experiments.findings.evidence import Evidence, row_e_label
+from experiments.findings.evidence import Evidence
 from poslab.analysis.arms import Arm
 from poslab.analysis.sections.curves import series
 from poslab.analysis.style import Styles, add_legend, panels
@@ -11,10 +11,10 @@ from poslab.analysis.style import Styles, add_legend, panels
 class Rates:
     def __init__(self, evidence: Evidence) -> None:
         self.trials: dict[str, dict[float, Arm]] = {}  # by row (E)'s arm, then by rate
-        for trial in evidence.arms.values():
+        for label, trial in evidence.arms.items():
             rate = trial.config.optim.lr
             assert rate is not None
-            self.trials.setdefault(row_e_label(trial.config), {})[rate] = trial
+            self.trials.setdefault(label.removesuffix(f", rate {rate}"), {})[rate] = trial
         self.grid = sorted({rate for trials in self.trials.values() for rate in trials})
         self.config = evidence.config
 
