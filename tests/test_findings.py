@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from experiments.findings.evidence import Evidence, row_e_label
+from experiments.findings.evidence import Evidence
 from experiments.findings.pages import Pages
 from experiments.findings.rates import Rates
 from poslab import PoslabError
@@ -64,7 +64,7 @@ def test_a_rate_is_chosen_by_perplexity():
 def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
     rates = Rates(Evidence(RESULTS / "rates/multi30k"))
     planned = [job.config for job in make_plan(["study=published/row_e", "seed=1"], True).jobs]
-    assert {row_e_label(config): config.optim.lr for config in planned} == {
+    assert {config.study.label: config.optim.lr for config in planned} == {
         arm: rates.chosen(arm) for arm in rates.trials
     }
 
@@ -72,10 +72,7 @@ def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_holds_its_planned_runs_and_no_others(name):
     study, corpus = name.split("/")
-    options = [
-        f"published/{study}_{corpus}",
-        study if corpus == "builtin" else f"published/{study}",
-    ]
+    options = [f"published/{study}_{corpus}", f"published/{study}"]
     option = next(name for name in options if (ROOT / f"configs/study/{name}.yaml").exists())
     plan = make_plan([f"study={option}"], multirun=True)
     planned = [job.config for job in plan.jobs]

@@ -13,15 +13,21 @@ from poslab.runtime.console import messages_shown
 from poslab.store.files import write_json
 
 FILE = Path("experiments/results/runs/long_sentence.json")
-_LIMIT, _PIECES = 20, 60
-_SETTINGS = {"recipe": "fast", "length.limit": _LIMIT, "seed": 1, "train.threads": 1}
+_PIECES = 60
+_SETTINGS = {
+    "study": "published/extrapolation_builtin",
+    "seed": 1,
+    "train.threads": 1,
+    "output_dir": "runs/long_sentence",  # a copy of the published results has no texts
+}
 
 
 def _translations() -> dict[str, Any]:
     """Of the first pair whose longer side has that length, so that no result chooses it."""
-    found: dict[str, Any] = {"limit": _LIMIT, "pieces": _PIECES}
+    found: dict[str, Any] = {"pieces": _PIECES}
     for scheme in ("sinusoidal", "diagonal"):
-        folder = poslab.train(_SETTINGS | {"experiment": scheme}).folder
+        run = poslab.train(_SETTINGS | {"experiment": scheme})
+        found["limit"], folder = run.config.length.limit, run.folder
         counts = folder.counts("long")
         lengths = np.maximum(counts["source_pieces"], counts["reference_pieces"])
         texts = folder.texts("long")[lengths.tolist().index(_PIECES)]

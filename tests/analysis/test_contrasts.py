@@ -146,7 +146,9 @@ def test_three_schemes_are_compared_within_each_scaling():
 def test_the_name_decides_nothing(name):
     """Format 1 had no definitions. Its factors give these studies the same contrasts."""
     shutil.copytree(
-        ROOT / f"experiments/results/{name}/builtin", "runs", ignore=shutil.ignore_patterns("seed3")
+        ROOT / f"experiments/results/{name}/multi30k",
+        "runs",
+        ignore=shutil.ignore_patterns("seed3"),
     )
     declared = {name: effect["p_holm"] for name, effect in effects().items()}
     Path("runs/study.json").unlink()

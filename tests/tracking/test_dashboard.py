@@ -12,12 +12,16 @@ from support import ROOT
 from tracking.logged import log, records, steps
 
 LABELS = ["sinusoidal", "learned", "sinusoidal without √d", "learned without √d"]
+STORED = {
+    "row_e": ROOT / "tests/fixtures/row_e",  # written by `make study`, and exported
+    "extrapolation": ROOT / "experiments/results/extrapolation/builtin",
+}
 
 
 def copy_of(study, **changes):
     """With few sections, since figures are slow to draw."""
     folder = Path("runs", study, "builtin")
-    shutil.copytree(ROOT / "experiments/results" / study / "builtin", folder)
+    shutil.copytree(STORED[study], folder)
     redefine(folder, **{"sections": ["quality"], **changes})
     return folder
 
@@ -92,7 +96,7 @@ def test_dry_run_prints_the_layout_and_a_folder_must_hold_one_study(cli):
     printed = cli("dashboard", copy_of("row_e"), "--dry-run").out
     assert "Do learned positions match sinusoids" in printed
     assert all(panel.key in printed for part in layout(None).values() for panel in part)
-    copy_of("wavelength")
+    copy_of("extrapolation")
     assert "--study" in cli("dashboard", "runs", "--dry-run").err
     assert cli("dashboard", "runs", "--study", "row_e", "--dry-run").out == printed
     assert "no run of the study 'x'" in cli("dashboard", "runs", "--study", "x").err
