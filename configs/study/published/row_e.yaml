@@ -21,7 +21,7 @@ study:
   arms:
     sinusoidal: {experiment: sinusoidal}
     learned: {experiment: learned}
-    learned table × √d: {experiment: learned_matched} # at the rate that rates.yaml chooses for it
+    learned table × √d: {experiment: learned_matched}
     sinusoidal without √d: {experiment: sinusoidal_unscaled, seed: [1, 2, 3, 4, 5]}
     learned without √d: {experiment: learned_unscaled, seed: [1, 2, 3, 4, 5]}
   contrasts:
