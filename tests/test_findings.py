@@ -52,6 +52,17 @@ def test_a_sentence_cannot_outlive_its_verdict():
         evidence.effect("no positions − sinusoidal", "equivalent")
 
 
+def test_like_for_like_pairs_only_runs_of_one_release_and_precision():
+    for arm in ("learned-sqrt_d", "learned-sqrt_d,matched"):
+        for seed in ("seed1", "seed9", "seed10"):
+            shutil.copytree(RESULTS / "row_e/multi30k" / arm / seed, Path("row_e", arm, seed))
+    shutil.copy(RESULTS / "row_e/multi30k/study.json", "row_e")
+    path = Path("row_e/learned-sqrt_d/seed10/results.json")
+    path.write_text(path.read_text("utf-8").replace("float32", "bfloat16"), "utf-8")
+    found = Evidence(Path("row_e")).like_for_like("learned table × √d", "learned")
+    assert found == {9: pytest.approx(1.0746, abs=1e-4)}
+
+
 def test_a_rate_is_chosen_by_perplexity():
     shutil.copytree(RESULTS / "rates/multi30k", "rates")
     path = Path("rates/sinusoidal-sqrt_d,optim.lr=0.0015/seed0/results.json")

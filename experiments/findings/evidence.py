@@ -1,7 +1,9 @@
 """One published study, in the forms that the pages quote."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,12 +15,32 @@ from poslab import PoslabError
 from poslab.analysis.arms import Arm
 from poslab.analysis.by_length import ByLength
 from poslab.analysis.document import Picture, spread
+from poslab.analysis.finished import FinishedRun
 from poslab.analysis.report import Report
 from poslab.analysis.sections.curves import series
 from poslab.analysis.sections.inside import lost_by_shift
 from poslab.analysis.statistics import mean_and_margin
 from poslab.analysis.study import Study
 from poslab.evaluation.measures import MEASURES
+
+
+def _over_test_sets(run: FinishedRun, key: str) -> float:
+    """Format 1 has no counts from which chrF and the loss could be pooled."""
+    sets = run.results.test.values()
+    return fmean([getattr(s, key) for s in sets], weights=[s.sentences for s in sets])
+
+
+def _made_with(run: FinishedRun) -> list[tuple[str, str, str]]:
+    found = run.results.environments
+    return [(e.versions.poslab, e.hardware.processor, e.hardware.precision) for e in found]
+
+
+_SCORES: dict[str, Callable[[FinishedRun], float]] = {
+    "perplexity": lambda run: run.results.sets["val"].perplexity,
+    "bleu": lambda run: run.bleu,
+    "chrf": partial(_over_test_sets, key="chrf"),
+    "loss": partial(_over_test_sets, key="loss"),
+}
 
 
 class Evidence:
@@ -47,20 +69,26 @@ class Evidence:
         found = Counter(run.results.hardware.precision for run in self.study.runs)
         return " and ".join(f"{count} in {name}" for name, count in sorted(found.items()))
 
-    @property
-    def seeds_share_precision(self) -> bool:
-        found = {(run.config.seed, run.results.hardware.precision) for run in self.study.runs}
-        return len(found) == len({seed for seed, _ in found})
+    def like_for_like(self, arm: str, against: str) -> dict[int, float]:
+        """Differences in test BLEU, by seed, between runs that share release and hardware."""
+        ours, theirs = self.arms[arm].runs, self.arms[against].runs
+        return {
+            seed: run.bleu - theirs[seed].bleu
+            for seed, run in ours.items()
+            if seed in theirs and _made_with(run) == _made_with(theirs[seed])
+        }
 
     def validation(self, arm: str, key: str) -> float:
         return fmean(getattr(run.results.validation, key) for run in self.arms[arm].runs.values())
 
+    def mean(self, arm: str, key: str) -> float:
+        return fmean(self._scores(arm, key))
+
     def spread(self, arm: str, key: str, digits: int) -> str:
-        """Over seeds: a validation score, or `test` for the main measure."""
-        runs = self.arms[arm].runs.values()
-        return spread(
-            [r.bleu if key == "test" else getattr(r.results.validation, key) for r in runs], digits
-        )
+        return spread(self._scores(arm, key), digits)
+
+    def _scores(self, arm: str, key: str) -> list[float]:
+        return list(map(_SCORES[key], self.arms[arm].runs.values()))
 
     def last_gain(self, arm: str, key: str, span: int) -> float:
         """How much a curve's mean changed in its last `span` steps."""
