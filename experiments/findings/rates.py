@@ -47,5 +47,6 @@ class Rates:
             for rate, trial in trials.items():
                 styles.curve(axes, names[rate], *series(trial, "val/bleu"))
             axes.set(xlabel="step", ylabel="validation BLEU, greedy", ylim=(0, 40))
+            axes.label_outer()
             axes.set_title(arm, loc="left", fontsize=10, fontweight="bold")
         return add_legend(figure)
