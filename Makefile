@@ -33,7 +33,7 @@ study: $(INSTALLED) ## run a grid, then its report: [STUDY=row_e] [DATA=...] [AR
 report: $(INSTALLED) ## compare finished runs: RUNS=DIR [ARGS="--out DIR"]
 	$(BIN)/poslab report $(call quoted,$(or $(RUNS),runs)) $(ARGS)
 
-findings: $(INSTALLED) ## rebuild docs/findings.md and the README's results from experiments/results
+findings: $(INSTALLED) ## rebuild the docs' and the README's results from experiments/results
 	$(BIN)/python -m experiments.findings
 
 dashboard: $(INSTALLED) ## create a saved W&B workspace: [ARGS="--dry-run"]

@@ -37,6 +37,7 @@ def _made_with(run: FinishedRun) -> list[tuple[str, str, str]]:
 
 _SCORES: dict[str, Callable[[FinishedRun], float]] = {
     "perplexity": lambda run: run.results.sets["val"].perplexity,
+    "validation_bleu": lambda run: run.results.sets["val"].bleu,
     "bleu": lambda run: run.bleu,
     "chrf": partial(_over_test_sets, key="chrf"),
     "loss": partial(_over_test_sets, key="loss"),
@@ -77,9 +78,6 @@ class Evidence:
             for seed, run in ours.items()
             if seed in theirs and _made_with(run) == _made_with(theirs[seed])
         }
-
-    def validation(self, arm: str, key: str) -> float:
-        return fmean(getattr(run.results.validation, key) for run in self.arms[arm].runs.values())
 
     def mean(self, arm: str, key: str) -> float:
         return fmean(self._scores(arm, key))

@@ -1,4 +1,4 @@
-"""docs/findings.md, the README's results and their figures, from the templates beside this file."""
+"""The pages that quote results, and their figures, from the templates beside this file."""
 
 import re
 from dataclasses import dataclass, field
@@ -29,8 +29,10 @@ class Pages:
         if not _README_PART.search(readme):
             raise PoslabError(f"{root / 'README.md'} has lost its <!-- make findings --> marks.")
         environment = pages._environment()
-        findings, part = (environment.get_template(f"{n}.md.jinja") for n in ("findings", "readme"))
-        pages.texts[Path("docs/findings.md")] = findings.render()
+        for name in ("findings", "rates"):
+            template = environment.get_template(f"{name}.md.jinja")
+            pages.texts[Path(f"docs/{name}.md")] = template.render()
+        part = environment.get_template("readme.md.jinja")
         pages.texts[Path("README.md")] = _README_PART.sub(lambda _: part.render(), readme)
         return pages
 
