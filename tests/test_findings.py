@@ -23,7 +23,7 @@ STUDIES = sorted(
     for path in RESULTS.glob("*/*")
     if path.is_dir() and path.parent.name != "runs"
 )
-UNDER_WAY = {"rates/europarl", "row_e/multi30k"}
+UNDER_WAY = {"rates/europarl"}
 
 
 @pytest.fixture(scope="module")
