@@ -145,22 +145,30 @@ class ByLength:
         totals = self.totals(arm, self.reach_measure.key)[:, buckets].sum(1)
         return float(self.reach_measure.from_totals(totals).mean())
 
-    def reach(self, arm: Arm) -> Reach:
-        """The longest length up to which `arm` keeps 90% of the best control's score without a gap.
+    @cached_property
+    def bars(self) -> dict[int, tuple[np.ndarray, float]]:
+        """By each length that can be judged: its buckets, and the best control's score in them.
 
-        The buckets within the limit count as one. Those that cannot be judged are passed over.
+        The buckets within the limit count as one.
         """
         assert self.controls and self.limit is not None
         longest = np.array(self.buckets.longest)
         steps = [longest <= self.limit, *(longest == n for n in longest if n > self.limit)]
-        reached = None
+        found = {}
         for step in steps:
             best = max(self.mean_over(control, step) for control in self.controls)
-            if self.buckets.members[step].sum() < FEWEST_SENTENCES or best < LOWEST_CONTROL_SCORE:
-                continue
+            enough = self.buckets.members[step].sum() >= FEWEST_SENTENCES
+            if enough and best >= LOWEST_CONTROL_SCORE:
+                found[int(longest[step].max())] = (step, best)
+        return found
+
+    def reach(self, arm: Arm) -> Reach:
+        """The longest length up to which `arm` keeps 90% of each bar without a gap."""
+        reached = None
+        for length, (step, best) in self.bars.items():
             if self.mean_over(arm, step) < KEPT_SHARE * best:
                 return Reach(reached, False)
-            reached = int(longest[step].max())
+            reached = length
         return Reach(reached, True)
 
     def ahead_of_controls(self) -> tuple[Arm, float] | None:

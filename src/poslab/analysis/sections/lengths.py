@@ -94,6 +94,11 @@ def _add_reach(section: Section, scores: ByLength) -> None:
             f"Within the limit even the best control trails {ahead[0].label} by {ahead[1]:.1f} "
             f"{scores.reach_measure.unit}. It sets a low bar, which lengthens every arm's reach."
         )
+    if max(scores.bars, default=0) <= (scores.limit or 0):
+        section.blocks.append(
+            "Every bucket past the limit is passed over, so no reach below shows that an arm "
+            "extrapolates. Read the scores by length."
+        )
     rows = [[arm.label, _say(reaches[arm.name])] for arm in capped]
     section.blocks.append(Table(["Arm", "Reach, in pieces"], rows))
     section.summary["reach"] = {name: reach._asdict() for name, reach in reaches.items()}
