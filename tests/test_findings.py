@@ -63,6 +63,11 @@ def test_like_for_like_pairs_only_runs_of_one_release_and_precision():
     assert found == {9: pytest.approx(1.0746, abs=1e-4)}
 
 
+def test_an_arm_holds_up_to_the_last_length_before_its_first_failure(pages):
+    task = pages.studies["extrapolation/reverse"]  # CoPE: 98, 100, 80, 51, 38 at 10, 20, 25, 30, 40
+    assert [task.holds_up_to("CoPE", score) for score in (50, 90, 99)] == [30, 20, 0]
+
+
 def test_a_rate_is_chosen_by_perplexity():
     shutil.copytree(RESULTS / "rates/multi30k", "rates")
     path = Path("rates/sinusoidal-sqrt_d,optim.lr=0.0015/seed0/results.json")

@@ -1,4 +1,4 @@
-"""`make findings`: rewrite docs/findings.md, docs/rates.md, their figures and the README's results."""
+"""`make findings`: rewrite docs/findings.md, docs/tuning.md, their figures and the README's results."""
 
 import sys
 from pathlib import Path

@@ -116,6 +116,12 @@ class Evidence:
         means = self.by_length.bleu(arm).mean(0)
         return dict(zip(self.by_length.buckets.labels, means.tolist(), strict=True))
 
+    def holds_up_to(self, arm: str, score: float) -> int:
+        """The longest length up to which every bucket's mean has this score, or 0."""
+        means = self.by_length.score(self.arms[arm]).mean(0)
+        held = np.logical_and.accumulate(means >= score)
+        return int(np.max(self.by_length.buckets.longest, where=held, initial=0))
+
     def reach(self, arm: str) -> str:
         reach = self.summary("lengths")["reach"].get(arm)
         if reach is None:  # the control itself
