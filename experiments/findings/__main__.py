@@ -1,4 +1,4 @@
-"""`make findings`: rewrite docs/findings.md, docs/tuning.md, their figures and the README's results."""
+"""`make findings`: rewrite the pages that quote results, and their figures."""
 
 import sys
 from pathlib import Path
