@@ -23,7 +23,6 @@ STUDIES = sorted(
     for path in RESULTS.glob("*/*")
     if path.is_dir() and path.parent.name != "runs"
 )
-UNDER_WAY = {"rates/europarl"}
 
 
 @pytest.fixture(scope="module")
@@ -77,11 +76,18 @@ def test_a_rate_is_chosen_by_perplexity():
     assert Rates(Evidence(Path("rates"))).chosen("sinusoidal") == 0.0015
 
 
-def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
-    rates = Rates(Evidence(RESULTS / "rates/multi30k"))
-    planned = [job.config for job in make_plan(["study=published/row_e", "seed=1"], True).jobs]
+@pytest.mark.parametrize(
+    ("study", "searches"),
+    [
+        ("row_e", ["rates/multi30k"]),
+        ("row_e_europarl", ["rates/europarl", "rates_unscaled/europarl"]),  # the later one counts
+    ],
+)
+def test_each_arm_of_row_e_has_the_rate_that_the_search_chose(study, searches):
+    found = [Rates(Evidence(RESULTS / name)) for name in searches]
+    planned = [job.config for job in make_plan([f"study=published/{study}", "seed=1"], True).jobs]
     assert {config.study.label: config.optim.lr for config in planned} == {
-        arm: rates.chosen(arm) for arm in rates.trials
+        arm: rates.chosen(arm) for rates in found for arm in rates.trials
     }
 
 
@@ -98,7 +104,7 @@ def test_a_study_holds_its_planned_runs_and_no_others(name):
 
     found = [json.dumps(identity, sort_keys=True) for identity in identities(stored + planned)]
     done, wanted = set(found[: len(stored)]), set(found[len(stored) :])
-    assert done < wanted if name in UNDER_WAY else done == wanted
+    assert done == wanted
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():

@@ -11,7 +11,7 @@ study:
   measure: bleu
   margin: 0.5
   seeds: [1, 2, 3, 4, 5, 6]
-  arms: # With √d, the rates that rates_europarl.yaml chose. The other two are Multi30k's until it has.
+  arms: # with the rates that rates_europarl.yaml and rates_unscaled.yaml chose
     sinusoidal: {experiment: sinusoidal, optim.lr: 0.003}
     learned: {experiment: learned, optim.lr: 0.003}
     learned table × √d: {experiment: learned_matched, optim.lr: 0.003}
