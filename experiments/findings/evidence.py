@@ -80,12 +80,12 @@ class Evidence:
         }
 
     def mean(self, arm: str, key: str) -> float:
-        return fmean(self._scores(arm, key))
+        return fmean(self.scores(arm, key))
 
     def spread(self, arm: str, key: str, digits: int) -> str:
-        return spread(self._scores(arm, key), digits)
+        return spread(self.scores(arm, key), digits)
 
-    def _scores(self, arm: str, key: str) -> list[float]:
+    def scores(self, arm: str, key: str) -> list[float]:
         return list(map(_SCORES[key], self.arms[arm].runs.values()))
 
     def last_gain(self, arm: str, key: str, span: int) -> float:
