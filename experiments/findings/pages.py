@@ -29,7 +29,7 @@ class Pages:
         if not _README_PART.search(readme):
             raise PoslabError(f"{root / 'README.md'} has lost its <!-- make findings --> marks.")
         environment = pages._environment()
-        for name in ("findings", "tuning"):
+        for name in ("findings", "scores", "tuning"):
             template = environment.get_template(f"{name}.md.jinja")
             pages.texts[Path(f"docs/{name}.md")] = template.render()
         part = environment.get_template("readme.md.jinja")
