@@ -70,6 +70,8 @@ class Pages:
             published=lambda: published.Published(self.root),
             figure=self._add_figure,
             side_by_side=pictures.side_by_side,
+            each_seed=pictures.each_seed,
+            by_norm_ratio=pictures.by_norm_ratio,
             requires=evidence.requires,
         )
         environment.filters.update(

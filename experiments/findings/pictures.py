@@ -5,15 +5,19 @@ import io
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 from PIL import Image
 
 from experiments.findings.evidence import Evidence
 from poslab.analysis.length_figures import draw_by_bucket
+from poslab.analysis.sections.curves import series
 from poslab.analysis.style import Styles, add_legend, panels
 from poslab.store.files import write_atomically
 
 _DIGEST_KEY = "Plotted values"
+_RATIOS = (0.1, 0.3, 1, 3, 10)
 
 
 def side_by_side(studies: dict[str, Evidence], arms: list[str]) -> Figure:
@@ -23,8 +27,54 @@ def side_by_side(studies: dict[str, Evidence], arms: list[str]) -> Figure:
         scores, shown = evidence.by_length, [evidence.arms[arm] for arm in arms]
         draw_by_bucket(axes, shown, scores, Styles(arms), scores.bleu, "BLEU")
         axes.tick_params(axis="x", labelsize=7)
-        axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+        _title(axes, title)
     return add_legend(figure)
+
+
+def each_seed(studies: dict[str, Evidence]) -> Figure:
+    """Every run's validation BLEU through training: a row for each study, a panel for each arm."""
+    arms = list(next(iter(studies.values())).arms)
+    figure, rows = panels(len(studies), len(arms), height=2.4)
+    for row, (title, evidence) in zip(rows, studies.items(), strict=True):
+        for axes, arm in zip(row, arms, strict=True):
+            steps, by_seed = series(evidence.arms[arm], "val/bleu")
+            axes.plot(steps, by_seed.T, color=Styles(arms).of(arm)["color"], linewidth=0.8)
+        top = max(axes.get_ylim()[1] for axes in row)
+        for axes in row:
+            axes.set(xlim=(0, None), ylim=(0, top))
+        row[0].set_ylabel(f"{title}\nvalidation BLEU, greedy")
+    for first, last, arm in zip(rows[0], rows[-1], arms, strict=True):
+        _title(first, arm, size=9)
+        last.set_xlabel("step")
+    return figure
+
+
+def by_norm_ratio(evidence: Evidence, lines: dict[str, list[str]], close_up: float) -> Figure:
+    """Test BLEU against the first norm ratio. `lines` names the arms that each line joins.
+
+    The second panel shows only the runs within `close_up` BLEU of the best.
+    """
+    figure, (row,) = panels(1, 2, height=3.3)
+    styles = Styles(list(lines))
+    for axes in row:
+        for name, arms in lines.items():
+            ratios = [evidence.first_ratio(arm) for arm in arms]
+            by_seed = np.array([evidence.scores(arm, "bleu") for arm in arms])
+            style = styles.of(name) | ({"linestyle": "none"} if len(arms) == 1 else {})
+            axes.plot(ratios, by_seed.mean(1), **style | {"markersize": 6})
+            axes.plot(ratios, by_seed, ".", color=style["color"], markersize=4, alpha=0.7)
+        axes.set(xscale="log", xlabel="tokens' norm over positions' at the start", ylabel="BLEU")
+        axes.set_xticks(_RATIOS, list(map(str, _RATIOS)))
+        axes.xaxis.set_minor_locator(NullLocator())
+    best = max(run.bleu for run in evidence.study.runs)
+    row[1].set_ylim(best - close_up, best + close_up / 10)
+    _title(row[0], "All runs")
+    _title(row[1], "Close up")
+    return add_legend(figure)
+
+
+def _title(axes: Axes, title: str, size: int = 10) -> None:
+    axes.set_title(title, loc="left", fontsize=size, fontweight="bold")
 
 
 def digest(figure: Figure) -> str:
