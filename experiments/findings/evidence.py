@@ -1,7 +1,7 @@
 """One published study, in the forms that the pages quote."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,6 +70,11 @@ class Evidence:
         found = Counter(run.results.hardware.precision for run in self.study.runs)
         return " and ".join(f"{count} in {name}" for name, count in sorted(found.items()))
 
+    def makers(self, arm: str) -> list[str]:
+        """Who made the processors that the arm ran on."""
+        runs = self.arms[arm].runs.values()
+        return sorted({run.results.hardware.processor.split()[0] for run in runs})
+
     def like_for_like(self, arm: str, against: str) -> dict[int, float]:
         """Differences in test BLEU, by seed, between runs that share release and hardware."""
         ours, theirs = self.arms[arm].runs, self.arms[against].runs
@@ -97,10 +102,16 @@ class Evidence:
         """Token norm over position norm before the first step."""
         return float(series(self.arms[arm], "embedding/norm_ratio")[1][:, 0].mean())
 
-    def best(self, ending: str) -> str:
-        """The arm with the highest mean test BLEU among those whose names have this ending."""
-        scores = self.summary("quality")["arms"]
-        return max((n for n in scores if n.endswith(ending)), key=lambda n: scores[n]["bleu"])
+    def last_ratio(self, arm: str) -> float:
+        return float(series(self.arms[arm], "embedding/norm_ratio")[1][:, -1].mean())
+
+    def named(self, part: str) -> list[str]:
+        """The arms whose names hold this text, in the study's order."""
+        return [name for name in self.arms if part in name]
+
+    def best(self, arms: Iterable[str]) -> str:
+        """The one of these arms with the highest mean test BLEU."""
+        return max(arms, key=lambda arm: self.mean(arm, "bleu"))
 
     def evaluated(self, arm: str, name: str) -> Arm:
         """The arm as `poslab evaluate --name NAME` scored its runs again."""
