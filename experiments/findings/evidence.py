@@ -98,12 +98,9 @@ class Evidence:
         steps, values = series(self.arms[arm], key)
         return float(np.mean(values[:, -1] - values[:, steps.index(steps[-1] - span)]))
 
-    def first_ratio(self, arm: str) -> float:
-        """Token norm over position norm before the first step."""
-        return float(series(self.arms[arm], "embedding/norm_ratio")[1][:, 0].mean())
-
-    def last_ratio(self, arm: str) -> float:
-        return float(series(self.arms[arm], "embedding/norm_ratio")[1][:, -1].mean())
+    def norm_ratios(self, arm: str) -> list[float]:
+        """Token norm over position norm, from before the first step on: the mean over seeds."""
+        return list(series(self.arms[arm], "embedding/norm_ratio")[1].mean(0))
 
     def named(self, part: str) -> list[str]:
         """The arms whose names hold this text, in the study's order."""

@@ -58,7 +58,7 @@ def by_norm_ratio(evidence: Evidence, lines: dict[str, list[str]], close_up: flo
     styles = Styles(list(lines))
     for axes in row:
         for name, arms in lines.items():
-            ratios = [evidence.first_ratio(arm) for arm in arms]
+            ratios = [evidence.norm_ratios(arm)[0] for arm in arms]
             by_seed = np.array([evidence.scores(arm, "bleu") for arm in arms])
             style = styles.of(name) | ({"linestyle": "none"} if len(arms) == 1 else {})
             axes.plot(ratios, by_seed.mean(1), **style | {"markersize": 6})
