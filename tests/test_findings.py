@@ -18,7 +18,7 @@ from poslab.study.plan import make_plan
 from support import ROOT
 
 RESULTS = ROOT / "experiments/results"
-UNDER_WAY = {"half_rate/europarl"}
+UNDER_WAY = {"budget/europarl"}
 STUDIES = sorted(
     path.relative_to(RESULTS).as_posix()
     for path in RESULTS.glob("*/*")
