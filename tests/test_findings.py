@@ -1,6 +1,7 @@
 """The published pages, the result files and the plan agree."""
 
 import json
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,6 @@ from poslab.study.plan import make_plan
 from support import ROOT
 
 RESULTS = ROOT / "experiments/results"
-UNDER_WAY = {"budget/europarl"}
 STUDIES = sorted(
     path.relative_to(RESULTS).as_posix()
     for path in RESULTS.glob("*/*")
@@ -68,6 +68,15 @@ def test_an_arm_holds_up_to_the_last_length_before_its_first_failure(pages):
     assert [task.holds_up_to("CoPE", score) for score in (50, 90, 99)] == [30, 20, 0]
 
 
+def test_precision_is_bleu_without_its_brevity_penalty(pages):
+    bleu, ratio, precision = (
+        pages.studies["budget/europarl"].score("learned", f"validation_{key}", 5)
+        for key in ("bleu", "length_ratio", "precision")
+    )
+    assert ratio < 0.9
+    assert precision * math.exp(1 - 1 / ratio) == pytest.approx(bleu)
+
+
 def test_a_rate_is_chosen_by_perplexity():
     shutil.copytree(RESULTS / "rates/multi30k", "rates")
     path = Path("rates/sinusoidal-sqrt_d,optim.lr=0.0015/seed0/results.json")
@@ -104,8 +113,7 @@ def test_a_study_holds_its_planned_runs_and_no_others(name):
     stored = [run.config() for run in find_runs([RESULTS / name]) if run.status() == "finished"]
 
     found = [json.dumps(identity, sort_keys=True) for identity in identities(stored + planned)]
-    done, wanted = set(found[: len(stored)]), set(found[len(stored) :])
-    assert done < wanted if name in UNDER_WAY else done == wanted
+    assert set(found[: len(stored)]) == set(found[len(stored) :])
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():

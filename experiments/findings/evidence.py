@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,12 @@ def _over_test_sets(run: FinishedRun, key: str) -> float:
     return fmean([getattr(s, key) for s in sets], weights=[s.sentences for s in sets])
 
 
+def _without_brevity_penalty(run: FinishedRun) -> float:
+    """Validation BLEU's other factor: the geometric mean of its four precisions."""
+    matches, candidates = np.split(run.counts(["val"]).sum(0)[2:], 2)
+    return 100 * geometric_mean(matches / candidates)
+
+
 def _made_with(run: FinishedRun) -> list[tuple[str, str, str]]:
     found = run.results.environments
     return [(e.versions.poslab, e.hardware.processor, e.hardware.precision) for e in found]
@@ -38,6 +44,8 @@ def _made_with(run: FinishedRun) -> list[tuple[str, str, str]]:
 _SCORES: dict[str, Callable[[FinishedRun], float]] = {
     "perplexity": lambda run: run.results.sets["val"].perplexity,
     "validation_bleu": lambda run: run.results.sets["val"].bleu,
+    "validation_length_ratio": lambda run: run.results.sets["val"].length_ratio,
+    "validation_precision": _without_brevity_penalty,
     "bleu": lambda run: run.bleu,
     "chrf": partial(_over_test_sets, key="chrf"),
     "loss": partial(_over_test_sets, key="loss"),
@@ -92,6 +100,9 @@ class Evidence:
 
     def scores(self, arm: str, key: str) -> list[float]:
         return list(map(_SCORES[key], self.arms[arm].runs.values()))
+
+    def score(self, arm: str, key: str, seed: int) -> float:
+        return _SCORES[key](self.arms[arm].runs[seed])
 
     def last_gain(self, arm: str, key: str, span: int) -> float:
         """How much a curve's mean changed in its last `span` steps."""
