@@ -156,8 +156,8 @@ def test_an_export_keeps_the_studys_definition():
     source = ROOT / "experiments/results/budget"
     export_runs(source, Path("out"))
     assert (
-        poslab.compare("out").study.definition
-        == poslab.compare(source).study.definition
+        poslab.compare("out/multi30k").study.definition
+        == poslab.compare(source / "multi30k").study.definition
         is not None
     )
 
