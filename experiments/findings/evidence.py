@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from poslab.analysis.sections.curves import series
 from poslab.analysis.sections.inside import lost_by_shift
 from poslab.analysis.statistics import mean_and_margin
 from poslab.analysis.study import Study
+from poslab.evaluation.bootstrap import bleu_from_totals
 from poslab.evaluation.measures import MEASURES
 
 
@@ -31,9 +32,9 @@ def _over_test_sets(run: FinishedRun, key: str) -> float:
 
 
 def _without_brevity_penalty(run: FinishedRun) -> float:
-    """Validation BLEU's other factor: the geometric mean of its four precisions."""
-    matches, candidates = np.split(run.counts(["val"]).sum(0)[2:], 2)
-    return 100 * geometric_mean(matches / candidates)
+    """Validation BLEU as if the references were as long as the output."""
+    output, _, *ngrams = run.counts(["val"]).sum(0)
+    return float(bleu_from_totals(np.array([output, output, *ngrams])))
 
 
 def _made_with(run: FinishedRun) -> list[tuple[str, str, str]]:
@@ -103,6 +104,9 @@ class Evidence:
 
     def score(self, arm: str, key: str, seed: int) -> float:
         return _SCORES[key](self.arms[arm].runs[seed])
+
+    def against_sinusoids(self, arm: str, key: str, seed: int) -> float:
+        return self.score(arm, key, seed) - self.score("sinusoidal", key, seed)
 
     def last_gain(self, arm: str, key: str, span: int) -> float:
         """How much a curve's mean changed in its last `span` steps."""
