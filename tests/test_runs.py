@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import poslab
+from experiments.export_results import export_runs, thinned
 from poslab.store import files as storage
 from poslab.store import tensors as tensor_file
-from poslab.store.studies import export_runs
 from support import ROOT, results_of
 
 RELEASES = sorted((ROOT / "tests/fixtures").glob("format-*"))
@@ -142,6 +142,29 @@ def test_an_export_has_the_later_evaluations(trained, cli):
     assert not list(copy.rglob("*.txt"))
 
 
+def test_a_small_export_keeps_the_scores_and_is_the_same_when_repeated(trained):
+    waiting = shutil.copytree(trained, "runs/waiting")
+    Path(waiting, "results.json").unlink()
+    shutil.copytree(trained, "runs/done")
+    export_runs(Path("runs"), Path("once"), small=True)
+    export_runs(Path("once"), Path("twice"), small=True)
+    once, twice = (
+        {path.relative_to(top): path.read_bytes() for path in Path(top).rglob("*.*")}
+        for top in ("once", "twice")
+    )
+    assert once == twice and {path.parts[0] for path in once} == {"done"}
+    (small,), (whole,) = (poslab.compare(p).summary["arms"].values() for p in ("once", trained))
+    assert whole.keys() - small.keys() == {"chrf", "chrf_std"}
+    assert small.items() < whole.items()
+
+
+def test_a_thinned_curve_keeps_its_ends_its_peak_rate_and_every_validation():
+    records = [{"step": n, "train/lr": min(n, 750)} for n in range(0, 3051, 50)]
+    records.insert(25, {"step": 1250, "val/loss": 2.0})
+    steps = [record["step"] for record in thinned(records, 3050, 50)]
+    assert steps == sorted([*range(0, 3001, 100), 750, 1250, 3050])
+
+
 def test_damage_inside_an_exported_array_is_named(trained, cli):
     export_runs(trained, Path("out"))
     path = Path("out/counts/test.npz")
@@ -153,7 +176,7 @@ def test_damage_inside_an_exported_array_is_named(trained, cli):
 
 
 def test_an_export_keeps_the_studys_definition():
-    source = ROOT / "experiments/results/budget"
+    source = ROOT / "experiments/results/cooldown_rates"
     export_runs(source, Path("out"))
     assert (
         poslab.compare("out/multi30k").study.definition

@@ -65,6 +65,11 @@ class EncodedPairs:
         """The most positions that a source and a target take."""
         return int(self.source.lengths.max()), int(self.target.lengths.max())
 
+    @property
+    def length_ratio(self) -> float:
+        """Source tokens for each target token."""
+        return float(self.source.lengths.sum() / self.target.lengths.sum())
+
     def widths(self, indexes: np.ndarray) -> np.ndarray:
         """The length of each pair's longer side."""
         return np.maximum(self.source.lengths[indexes], self.target.lengths[indexes])

@@ -84,16 +84,6 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
     write_atomically(path, content.getvalue())
 
 
-def write_arrays_tightly(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Slower than `write_arrays`, and per-sentence counts take about 60% of the room."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_LZMA) as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w") as member:
-                np.save(member, array, allow_pickle=False)
-    write_atomically(path, content.getvalue())
-
-
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as arrays:

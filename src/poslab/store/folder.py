@@ -296,6 +296,15 @@ class RunFolder:
         ]
         return [path for path in files if path.exists()]
 
+    def take_results(self, other: "RunFolder", config: Config) -> None:
+        """Become a copy of `other` that a report can read, and that stores `config`."""
+        self.claim(config)
+        self.write_config(config)
+        if other.status() in ("failed", "diverged"):  # its message and traceback may name paths
+            self.write_failure(other.status(), "", "")
+        for path in other.result_files():
+            write_atomically(self.path / path.relative_to(other.path), path.read_bytes())
+
     def failure(self) -> dict[str, Any]:
         return read_json(self.failure_file)
 

@@ -1,17 +1,13 @@
-"""A study's stored plan, and the export of its runs: no weights, corpus text or local paths."""
+"""A study's plan, as it is stored beside its runs."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from poslab.config import with_overrides
 from poslab.config.study import Definition
 from poslab.errors import PoslabError
 from poslab.store.files import (
-    read_arrays,
     read_json,
     validated,
-    write_arrays_tightly,
-    write_atomically,
     write_json,
 )
 from poslab.store.folder import RunFolder, find_runs
@@ -60,43 +56,3 @@ def store_definition(folder: Path, asked: Definition, runs: Iterable[RunFolder] 
 
 def _is_ours(path: Path) -> bool:
     return path.is_file() and b"format_version" in path.read_bytes()
-
-
-_LOCAL_KEYS = (
-    "data.path",
-    "data.train",
-    "data.val",
-    "data.test",
-    "data.cache_dir",
-    "data.origin",
-    "wandb.entity",
-    "wandb.project",
-)
-
-
-def export_runs(source: Path, destination: Path) -> None:
-    # Longest first, so that the copy moves an outgrown budget aside before that is renewed.
-    runs = sorted(find_runs([source]), key=lambda run: len(run.path.parts))
-    for run in runs:
-        for folder in (run, *run.evaluations()):
-            export_run(folder, RunFolder(destination / folder.path.relative_to(source)))
-    for path in set(filter(None, map(definition_file, runs))):
-        if path.is_relative_to(source.absolute()):
-            below = path.parent.relative_to(source.absolute())
-            plan = read_definition(path).model_copy(update={"command": None})  # it may hold paths
-            store_definition(destination / below, plan)
-
-
-def export_run(run: RunFolder, to: RunFolder, repack: bool = True) -> None:
-    to.claim(run.config())
-    to.write_config(
-        with_overrides(run.config(), dict.fromkeys(_LOCAL_KEYS) | {"output_dir": "runs"})
-    )
-    if run.status() in ("failed", "diverged"):  # its message and traceback may name paths
-        to.write_failure(run.status(), "", "")
-    for path in run.result_files():
-        copy = to.path / path.relative_to(run.path)
-        if repack and path.suffix == ".npz":
-            write_arrays_tightly(copy, read_arrays(path))
-        else:
-            write_atomically(copy, path.read_bytes())

@@ -20,7 +20,7 @@ from poslab.report.write import Report
 from poslab.runtime import interrupts
 from poslab.runtime.cluster import TRAIN_ALONE, Cluster
 from poslab.store.folder import Busy, RunFolder, find_runs
-from poslab.store.studies import export_run, standing_definition, store_definition
+from poslab.store.studies import standing_definition, store_definition
 from poslab.study.bench import bench_plan
 from poslab.study.checks import check
 from poslab.study.launchers import SlurmSweep, launch_jobs, needs_hydra, search
@@ -133,7 +133,7 @@ def claim(plan: Plan) -> list[Job]:
     for run in plan.published:  # copied, so that the folder can be reported on by itself
         copy = RunFolder(plan.jobs[0].group.joinpath(*run.path.parts[-2:]))
         if copy.status() != "finished":
-            export_run(run, copy, repack=False)
+            copy.take_results(run, run.config())
     for job in plan.jobs:
         place = job.link or job.folder.path
         if place.is_symlink() and not place.exists():  # the run that it led to is gone

@@ -35,7 +35,7 @@ class CrossRotary(Rotary):
         self.register_buffer("ratio", torch.ones(()))
 
     def learn_from_data(self, pairs: EncodedPairs) -> None:
-        self.ratio.fill_(pairs.source.lengths.sum() / pairs.target.lengths.sum())
+        self.ratio.fill_(pairs.length_ratio)
 
     def transform_cross_queries(self, x: Tensor, positions: Tensor, site: Site) -> Tensor:
         return self.transform_cross_keys(x, self.ratio * positions, site)

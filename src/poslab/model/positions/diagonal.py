@@ -56,7 +56,7 @@ class Diagonal(PositionScheme):
         self.register_buffer("ratio", torch.ones(()))
 
     def learn_from_data(self, pairs: EncodedPairs) -> None:
-        self.ratio.fill_(pairs.source.lengths.sum() / pairs.target.lengths.sum())
+        self.ratio.fill_(pairs.length_ratio)
 
     def bias(
         self, queries: Tensor, query_positions: Tensor, key_positions: Tensor, site: Site
