@@ -27,7 +27,7 @@ def bench_plan(texts: list[str], config_dir: Path | None) -> Plan:
         others = ", ".join(" on ".join(path.parts[-3:-1]) for path in plans)
         raise PoslabError(
             f"There are no results of published/{name} on {corpus}. "
-            + (f"These have some: {others}." if others else "They come with a checkout.")
+            f"These have some: {others}. A checkout has those of every published study."
         )
     study = read_definition(folder / "study.json")
 
