@@ -1,6 +1,8 @@
 """What belongs to the whole process: its messages, allocator, cache folder and versions."""
 
+import atexit
 import ctypes
+import gc
 import json
 import logging
 import os
@@ -37,6 +39,9 @@ def messages_shown() -> Iterator[None]:
 
 
 def tune_for_training() -> None:
+    # Looking for cycles among torch's objects, on import and at exit, would take seconds.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     # Room for the generated code of every batch shape. The default holds too few.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "1536")
     # Stop glibc from returning each step's activations to the system. Otherwise the next step
