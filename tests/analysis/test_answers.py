@@ -14,6 +14,7 @@ from made_up import LENGTHS, fake, fake_at
 from poslab.report.figures import Styles
 from poslab.report.statistics import Effect, estimate_effect, judge
 from poslab.report.views import span
+from poslab.store.folder import find_runs
 from poslab.study.launch import claim, reports
 from poslab.study.plan import make_plan
 from support import config_of
@@ -78,6 +79,20 @@ def test_arms_that_both_fail_past_the_limit_are_not_equivalent():
         lambda _: [50, 50, 0, 0, 0], "length.limit=20", study=STUDY + "  main_on: past_limit"
     )
     assert report.summary["answer"].startswith("No verdict: no arm scores on these pairs.")
+
+
+@pytest.mark.parametrize(("seeds", "shown"), [("1", "−2.00"), ("1,2", "−2.00 (−2.00 to −2.00)")])
+def test_the_effect_at_the_papers_penalty_stands_beside_the_chosen_ones(seeds, shown):
+    run(lambda c: 35 if c.position["name"] == "rope" else 30, f"seed={seeds}")
+    for folder in find_runs([Path("runs")]):
+        counts = folder.counts("test")
+        papers = counts["bleu"].copy()
+        papers[:, 2:6] = 280 if folder.config().position["name"] == "rope" else 300
+        folder.write_counts("test", counts | {"bleu_at_0.6": papers})
+    report = poslab.compare("runs")
+    main = report.summary["main_effect"]
+    assert (main["estimate"], main["at_penalty_0.6"]["estimate"]) == pytest.approx((5, -2))
+    assert f">{shown}<" in report.write("out").read_text()
 
 
 def test_runs_that_learned_nothing_are_not_equivalent():

@@ -6,7 +6,7 @@ from poslab.report.document import Section, Table, spread
 from poslab.report.effects import Finding
 from poslab.report.lengths import counts_on, length_ratio
 from poslab.report.load import Study
-from poslab.report.views import PAIRS, signed, with_span
+from poslab.report.views import PAIRS, with_span
 
 
 def ranking(study: Study, findings: dict[str, list[Finding]]) -> Section | None:
@@ -38,7 +38,7 @@ def ranking(study: Study, findings: dict[str, list[Finding]]) -> Section | None:
             if guest.label in study.guests:
                 effect = finding.effect
                 verdict = (effect.verdict or "no verdict") + " (main)" * finding.contrast.main
-                shown = with_span(effect, 2) if effect.verdict else signed(effect.estimate or 0, 2)
+                shown = with_span(effect, 2, bool(effect.verdict))
                 rows[other.label][f"{guest.label} − arm"] = f"{shown}: {verdict}"
         size = len(counts(study.first, "bleu"))
         section.blocks.append(f"On {size:,} pairs{place}. ± is the standard deviation over seeds.")

@@ -32,10 +32,10 @@ def span(effect: Effect, level: float, digits: int, margin: float = 0) -> str:
     return " to ".join(signed(end, digits) for end in ends)
 
 
-def with_span(effect: Effect | None, digits: int) -> str:
-    if effect is None or effect.estimate is None:
+def with_span(effect: Effect, digits: int, judged: bool = True) -> str:
+    if effect.estimate is None:
         return ""
-    interval = f" ({span(effect, 0.95, digits)})" if effect.seeds > 1 else ""
+    interval = f" ({span(effect, 0.95, digits)})" if judged and effect.seeds > 1 else ""
     return signed(effect.estimate, digits) + interval
 
 
@@ -49,25 +49,25 @@ def effects_tables(found: list[Finding], study: Study, title: str = "Effect") ->
 
 
 def _row(finding: Finding, study: Study, title: str) -> dict[str, str]:
-    effect, measure = finding.effect, study.measure
-    row = {
+    effect, beside, digits = finding.effect, finding.at_papers_penalty, study.measure.digits
+    judged, needed = bool(effect.verdict), str(effect.seeds_needed or "more test text")
+    return {
         title: finding.contrast.label + " (main)" * finding.contrast.main,
         "Level": describe_level(finding.level),
         "Pairs": PAIRS[finding.pairs] if study.first.config.length.limit else "",
         "Verdict": effect.verdict or f"no verdict: {effect.reason}",
         "Seeds": str(effect.seeds),
-        measure.name: "" if effect.estimate is None else signed(effect.estimate, measure.digits),
-    }
-    if effect.verdict is None:
-        return row
-    p, needed = effect.p_value(), str(effect.seeds_needed or "more test text")
-    return row | {
-        "95% interval": span(effect, 0.95, measure.digits),
-        "90% interval": span(effect, 0.9, measure.digits, study.margin),
-        "p": f"{int(1000 * p) / 1000:.3f}" if p >= 0.001 else "below 0.001",  # never rounded up
+        study.measure.name: with_span(effect, digits, judged=False),
+        "95% interval": span(effect, 0.95, digits) if judged else "",
+        "90% interval": span(effect, 0.9, digits, study.margin) if judged else "",
+        "p": _rounded_down(effect.p_value()) if judged else "",
         "Seeds needed": needed if effect.verdict == "inconclusive" else "",
-        "At length penalty 0.6": with_span(finding.at_papers_penalty, measure.digits),
+        "At length penalty 0.6": with_span(beside, digits, judged) if beside else "",
     }
+
+
+def _rounded_down(p: float) -> str:
+    return f"{int(1000 * p) / 1000:.3f}" if p >= 0.001 else "below 0.001"
 
 
 def forest(name: str, found: list[Finding], study: Study) -> Picture:
