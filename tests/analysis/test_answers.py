@@ -181,6 +181,18 @@ def test_levels_are_paired_and_the_largest_answers():
     assert {c.train.max_steps for c in waiting if c.position["name"] == "rope"} == {8000}
 
 
+def test_the_last_doubling_takes_arms_and_effect_from_the_same_seeds():
+    def score(config):
+        if config.seed == 3 and config.position["name"] == "sinusoidal":
+            return None
+        return closing_gap(config) + 9 * (config.seed == 3 and config.train.max_steps == 4000)
+
+    moved = run(score, "model=small", study=LADDER).summary["last_doubling"]
+    assert moved["scores"] | {"effect": moved["effect"]} == pytest.approx(
+        {"RoPE": 4, "sinusoids": 2, "effect": 2}
+    )
+
+
 def test_a_lower_level_is_no_answer():
     summary = run(
         lambda c: closing_gap(c) if c.train.max_steps < 4000 else None, study=LADDER

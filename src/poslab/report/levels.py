@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,10 @@ def last_doubling(levels: list[Study], top: Study, main: Finding | None) -> Doub
     counts = counts_on(top, main.pairs if main else "test_sets")
     estimate, digits = Estimator(measure, counts), measure.digits - 1
     terms = main.contrast.terms if main else [(1, arm) for arm in top.arms]
+    if main:  # on the same seeds, the arms' gains add up to the effect's
+        both = [own for _, arm in terms for own in (arm, before.get(arm.name, arm))]
+        seeds = sorted(set.intersection(*(set(arm.runs) for arm in both)))
+        terms = [(w, replace(a, runs={s: a.runs[s] for s in seeds})) for w, a in terms if seeds]
     steps_up = {a.label: [(1.0, a), (-1.0, before[a.name])] for _, a in terms if a.name in before}
     moved = {label: estimate(Contrast("", "", up))[0].estimate for label, up in steps_up.items()}
     gains = {label: gain for label, gain in moved.items() if gain is not None}
