@@ -12,6 +12,7 @@ from experiments.findings.pages import Pages
 from poslab import PoslabError
 from poslab.config.settings import identities
 from poslab.config.study import without_keys
+from poslab.report.load import load
 from poslab.store.folder import find_runs
 from poslab.store.studies import read_definition
 from poslab.study.plan import make_plan
@@ -46,7 +47,7 @@ def test_an_edited_number_or_a_wrong_figure_is_noticed(pages):
 
 
 def test_a_sentence_cannot_outlive_its_verdict():
-    evidence = Evidence(RESULTS / "extrapolation/multi30k")
+    evidence = Evidence(*load([RESULTS / "extrapolation/multi30k"]))
     with pytest.raises(PoslabError, match="is different, not equivalent"):
         evidence.effect("no positions − sinusoidal", "equivalent")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from poslab import PoslabError
 from poslab.evaluation.measures import MEASURES
 from poslab.report.document import spread
+from poslab.report.effects import Finding
 from poslab.report.embeddings import lost_by_shift
 from poslab.report.lengths import ByLength
-from poslab.report.load import Arm, FinishedRun, load
+from poslab.report.load import Arm, FinishedRun, Study, load
 from poslab.report.sections import series
 from poslab.report.statistics import mean_and_margin
 from poslab.report.write import Report
@@ -22,12 +22,12 @@ _SCORES: dict[str, Callable[[FinishedRun], float]] = {
     "perplexity": lambda run: run.results.sets["val"].perplexity,
     "validation_bleu": lambda run: run.results.sets["val"].bleu,
     "bleu": lambda run: run.bleu,
+    "penalty": lambda run: run.results.search.length_penalty,
 }
 
 
 class Evidence:
-    def __init__(self, folder: Path) -> None:
-        study = load([folder])[-1]
+    def __init__(self, study: Study) -> None:
         # The pages know an arm by its label alone.
         self.study = replace(study, arms=[replace(arm, name=arm.label) for arm in study.arms])
         self.arms = {arm.name: arm for arm in self.study.arms}
@@ -41,6 +41,13 @@ class Evidence:
         assert built is not None
         return built.summary
 
+    @property
+    def findings(self) -> dict[str, Finding]:
+        """Those on the test sets, by name."""
+        built = self._report.section("quality")
+        assert built is not None
+        return {finding.contrast.name: finding for finding in built.findings["test_sets"]}
+
     def mean(self, arm: str, key: str) -> float:
         return fmean(self.scores(arm, key))
 
@@ -49,11 +56,6 @@ class Evidence:
 
     def scores(self, arm: str, key: str) -> list[float]:
         return list(map(_SCORES[key], self.arms[arm].runs.values()))
-
-    def last_gain(self, arm: str, key: str, span: int) -> float:
-        """How much a curve's mean changed in its last `span` steps."""
-        steps, values = series(self.arms[arm], key)
-        return float(np.mean(values[:, -1] - values[:, steps.index(steps[-1] - span)]))
 
     def norm_ratios(self, arm: str) -> list[float]:
         """Token norm over position norm, from before the first step on: the mean over seeds."""

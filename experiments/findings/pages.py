@@ -2,13 +2,17 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import jinja2
 from matplotlib.figure import Figure
 
 from experiments.findings import evidence, pictures, published
+from experiments.findings.ladder import Ladder
 from poslab import PoslabError
+from poslab.report.load import load
+from poslab.report.views import with_span
 from poslab.store.files import write_atomically
 
 _README_PART = re.compile(r"(?s)(?<=<!-- make findings -->\n).*?(?=<!-- end of findings -->)")
@@ -65,21 +69,26 @@ class Pages:
         )
         environment.globals.update(
             study=self._study,
+            ladder=cache(lambda name: Ladder(self.root / _RESULTS / name)),
             published=lambda: published.read_models(self.root),
             figure=self._add_figure,
             side_by_side=pictures.side_by_side,
-            each_seed=pictures.each_seed,
+            gap_by_budget=pictures.gap_by_budget,
             by_norm_ratio=pictures.by_norm_ratio,
             requires=evidence.requires,
         )
         environment.filters.update(
-            fixed=evidence.fixed, signed=evidence.signed, interval=evidence.interval
+            fixed=evidence.fixed,
+            signed=evidence.signed,
+            interval=evidence.interval,
+            span=partial(with_span, digits=1),
+            count="{:,}".format,
         )
         return environment
 
     def _study(self, name: str) -> evidence.Evidence:
         if name not in self.studies:
-            self.studies[name] = evidence.Evidence(self.root / _RESULTS / name)
+            self.studies[name] = evidence.Evidence(load([self.root / _RESULTS / name])[-1])
         return self.studies[name]
 
     def _add_figure(self, name: str, figure: Figure) -> str:

@@ -11,9 +11,10 @@ from matplotlib.ticker import NullLocator
 from PIL import Image
 
 from experiments.findings.evidence import Evidence
+from experiments.findings.ladder import Ladder
 from poslab.report.figures import Styles, add_legend, panels
 from poslab.report.lengths import draw_by_bucket
-from poslab.report.sections import series
+from poslab.report.levels import draw_by_level
 from poslab.store.files import write_atomically
 
 _DIGEST_KEY = "Plotted values"
@@ -31,21 +32,17 @@ def side_by_side(studies: dict[str, Evidence], arms: list[str]) -> Figure:
     return add_legend(figure)
 
 
-def each_seed(studies: dict[str, Evidence]) -> Figure:
-    """Every run's validation BLEU through training: a row for each study, a panel for each arm."""
-    arms = list(next(iter(studies.values())).arms)
-    figure, rows = panels(len(studies), len(arms), height=2.4)
-    for row, (title, evidence) in zip(rows, studies.items(), strict=True):
-        for axes, arm in zip(row, arms, strict=True):
-            steps, by_seed = series(evidence.arms[arm], "val/bleu")
-            axes.plot(steps, by_seed.T, color=Styles(arms).of(arm)["color"], linewidth=0.8)
-        top = max(axes.get_ylim()[1] for axes in row)
-        for axes in row:
-            axes.set(xlim=(0, None), ylim=(0, top))
-        row[0].set_ylabel(f"{title}\nvalidation BLEU, greedy")
-    for first, last, arm in zip(rows[0], rows[-1], arms, strict=True):
-        _title(first, arm, size=9)
-        last.set_xlabel("step")
+def gap_by_budget(ladders: dict[str, Ladder]) -> Figure:
+    """The main contrast against the budget, with a titled panel for each corpus."""
+    figure, (row,) = panels(1, len(ladders), height=3)
+    for axes, (title, ladder) in zip(row, ladders.items(), strict=True):
+        levels = [evidence.study for evidence in ladder.budgets.values()]
+        draw_by_level(axes, list(ladder.main.values()), levels)
+        axes.set_ylabel("learned − sinusoidal, test BLEU")
+        _title(axes, f"{title}, {ladder.seeds} seed{'s' * (ladder.seeds > 1)}")
+    ends = [end for axes in row for end in axes.get_ylim()]
+    for axes in row:
+        axes.set_ylim(min(ends), max(ends))
     return figure
 
 
@@ -73,8 +70,8 @@ def by_norm_ratio(evidence: Evidence, lines: dict[str, list[str]], close_up: flo
     return add_legend(figure)
 
 
-def _title(axes: Axes, title: str, size: int = 10) -> None:
-    axes.set_title(title, loc="left", fontsize=size, fontweight="bold")
+def _title(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
 
 
 def digest(figure: Figure) -> str:
