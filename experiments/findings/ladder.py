@@ -1,5 +1,6 @@
 """A published study over several budgets, in the forms that the pages quote."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Ladder:
         ends = np.flatnonzero(~buckets.too_small)[[0, -1]]
         return {buckets.labels[end]: found[1][end] for end in ends}
 
-    @property
+    @cached_property
     def doubling(self) -> dict[str, Any]:
         """What the last doubling moved, as in summary.json."""
         levels = [evidence.study for evidence in self.budgets.values()]

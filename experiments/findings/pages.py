@@ -82,7 +82,7 @@ class Pages:
             signed=evidence.signed,
             interval=evidence.interval,
             span=partial(with_span, digits=1),
-            count="{:,}".format,
+            thousands="{:,}".format,
         )
         return environment
 

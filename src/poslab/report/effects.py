@@ -216,6 +216,10 @@ class Finding:
     at_papers_penalty: Effect | None  # where validation data chose each run's length penalty
 
 
+def common_seeds(arms: Iterable[Arm]) -> list[int]:
+    return sorted(set.intersection(*(set(arm.runs) for arm in arms)))
+
+
 class Estimator:
     """Estimates contrasts in one measure on one choice of sentences, paired by seed."""
 
@@ -237,7 +241,7 @@ class Estimator:
     def __call__(self, contrast: Contrast, family: int = 1) -> tuple[Effect, np.ndarray]:
         """The effect without a verdict, and each seed's difference."""
         terms = contrast.terms
-        seeds = sorted(set.intersection(*(set(arm.runs) for _, arm in terms)))
+        seeds = common_seeds(arm for _, arm in terms)
         sums = [sum(w * self._score(arm.runs[seed]) for w, arm in terms) for seed in seeds]
         both = np.array(sums) if sums else np.empty((0, 1))
         sentences = len(self._counts(terms[0][1].first, self._key))

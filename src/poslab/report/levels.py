@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from poslab.config.study import BUDGET
 from poslab.report.document import Picture, Section, Table, spread
-from poslab.report.effects import Contrast, Estimator, Finding
+from poslab.report.effects import Contrast, Estimator, Finding, common_seeds
 from poslab.report.figures import GREY, Styles, add_legend, lead_panel, plain
 from poslab.report.lengths import counts_on
 from poslab.report.load import Study, describe_level
@@ -41,8 +41,7 @@ def last_doubling(levels: list[Study], top: Study, main: Finding | None) -> Doub
     estimate, digits = Estimator(measure, counts), measure.digits - 1
     terms = main.contrast.terms if main else [(1, arm) for arm in top.arms]
     if main:  # on the same seeds, the arms' gains add up to the effect's
-        both = [own for _, arm in terms for own in (arm, before.get(arm.name, arm))]
-        seeds = sorted(set.intersection(*(set(arm.runs) for arm in both)))
+        seeds = common_seeds(own for _, arm in terms for own in (arm, before.get(arm.name, arm)))
         terms = [(w, replace(a, runs={s: a.runs[s] for s in seeds})) for w, a in terms if seeds]
     steps_up = {a.label: [(1.0, a), (-1.0, before[a.name])] for _, a in terms if a.name in before}
     moved = {label: estimate(Contrast("", "", up))[0].estimate for label, up in steps_up.items()}
