@@ -1,6 +1,7 @@
 """Two gloo processes under torchrun."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,6 +13,13 @@ import pytest
 from support import TINY, assert_same_run, results_of, untimed_metrics
 
 SETTINGS = [*TINY, "position=learned", "model.dropout=0"]
+THREADS_AT_EXIT = """
+import atexit, os, pathlib
+@atexit.register
+def show():
+    names = [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")]
+    os.write(2, f"threads left: {names}\\n".encode())
+"""
 
 
 def torchrun(*overrides):
@@ -29,7 +37,13 @@ def torchrun(*overrides):
 
 def test_two_processes_match_one_resume_and_write_one_wandb_run(cli, monkeypatch):
     assert cli("train", *SETTINGS, "run_dir=one").code == 0
-    torchrun("run_dir=two", "wandb.mode=offline")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
+    Path("sitecustomize.py").write_text(THREADS_AT_EXIT)
+    messages = torchrun("run_dir=two", "wandb.mode=offline").stderr
+    # A thread of gloo's that is left at exit aborts the process now and then.
+    left = re.findall(r"threads left: (.*)", messages)
+    assert len(left) >= 2
+    assert "gloo" not in str(left)
     assert results_of("two")["hardware"]["processes"] == 2
     assert len(list(Path().rglob("*.wandb"))) == 1
     for found, expected in zip(untimed_metrics("two"), untimed_metrics("one"), strict=True):
@@ -47,8 +61,7 @@ def test_two_processes_match_one_resume_and_write_one_wandb_run(cli, monkeypatch
         "    return replace(self, to)\n"
         "pathlib.Path.replace = full\n"
     )
-    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="No space left"):
-        patch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
+    with pytest.raises(AssertionError, match="No space left"):
         torchrun("run_dir=cut")
     Path("sitecustomize.py").unlink()
     assert "resuming after step 10" in torchrun("run_dir=cut").stderr

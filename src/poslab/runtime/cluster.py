@@ -5,6 +5,7 @@ import logging
 import os
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import TypeVar
 
 import torch
@@ -46,6 +47,9 @@ class Cluster:
 
     def connect(self, device: str) -> "Cluster":
         if self.size > 1 and not dist.is_initialized():
+            # Optimisers import this. Imported after the group exists, it keeps the group in default
+            # arguments, whose threads then outlive the interpreter and can abort the process.
+            import_module("torch.distributed.nn")
             on_gpu = device in ("auto", "cuda") and torch.cuda.is_available()
             dist.init_process_group(
                 "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
