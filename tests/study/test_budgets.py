@@ -12,6 +12,7 @@ import poslab
 import poslab.model.positions
 from poslab.config.overrides import plain_overrides
 from poslab.optim import rate_factor
+from poslab.study import launch
 from poslab.training import Learner
 from support import ROOT, TINY, assert_same_run, config_of, results_of
 
@@ -151,6 +152,17 @@ def test_repeating_the_command_mends_a_damaged_file(name, steps_taken):
     assert train(6).results == scores
     assert len(steps_taken) == 6
     assert len((Path(run) / name).read_bytes()) == len(whole)
+
+
+def test_the_estimate_counts_on_a_trunk_only_while_it_is_stored(cli, monkeypatch):
+    monkeypatch.setattr(launch, "time_a_step", lambda *_: (48, False))  # a minute with validation
+    arm = [*QUICK, "position=learned", "scaling=sqrt_d", "seed=1"]
+    plan, _ = launch.prepare_study([*arm, "train.max_steps=10"])
+    launch.launch(plan)
+    longer = ["study", *arm, "train.max_steps=20,40", "--dry-run"]
+    assert f"roughly {12 + 24 + 1} min" in cli(*longer).err
+    shutil.rmtree(plan.jobs[0].folder.checkpoints)
+    assert f"roughly {20 + 24 + 1} min" in cli(*longer).err
 
 
 def test_a_study_climbs_its_budgets_and_finds_runs_by_their_settings(cli, steps_taken):

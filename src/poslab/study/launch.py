@@ -21,6 +21,7 @@ from poslab.runtime import interrupts
 from poslab.runtime.cluster import TRAIN_ALONE, Cluster
 from poslab.store.folder import Busy, RunFolder, find_runs
 from poslab.store.studies import standing_definition, store_definition
+from poslab.store.tensors import Checkpoints
 from poslab.study.bench import bench_plan
 from poslab.study.checks import check
 from poslab.study.launchers import SlurmSweep, launch_jobs, needs_hydra, search
@@ -79,7 +80,7 @@ def prepare_study(
 
 
 def estimate_seconds(jobs: list[Job], workers: int) -> float:
-    """From a few steps at each size. A budget trains only what no shorter one has."""
+    """From a few steps at each size."""
     paces: dict[str, tuple[float, bool]] = {}
     busy, replaying = [0.0] * workers, 0.0
     for ladder in ladders(jobs):
@@ -87,19 +88,30 @@ def estimate_seconds(jobs: list[Job], workers: int) -> float:
         if (size := repr((config.model, config.data, config.train.batch_tokens))) not in paces:
             paces[size] = time_a_step(config, load_corpus(config.data, config.length))
         pace, as_graph = paces[size]
-        finished = (run.config() for run in ladder[0].relatives if run.status() == "finished")
-        trunks = [0, *(other.trunk_steps for other in [*finished, *(j.config for j in ladder)])]
-        steps = sum(
-            job.config.train.max_steps
-            - max((trunk for trunk in trunks if trunk < job.config.trunk_steps), default=0)
-            for job in ladder
-        )
-        busy[busy.index(min(busy))] += _VALIDATING * pace * steps + _SECONDS_BESIDE_STEPS * len(
-            ladder
-        )
+        steps = _steps_left(ladder)
+        beside = _SECONDS_BESIDE_STEPS * len(ladder)
+        busy[busy.index(min(busy))] += _VALIDATING * pace * steps + beside
         replaying += pace * steps * as_graph
     # Graphs keep a GPU busy, so the workers that share one take turns.
     return max(*busy, replaying / max(1, len(visible_gpus(jobs))))
+
+
+def _steps_left(ladder: list[Job]) -> int:
+    """Each budget goes on from a checkpoint of its own, or from another's trunk."""
+    stored = {
+        run: Checkpoints(run.checkpoints).steps()
+        for place in ladder[0].relatives
+        if place.is_run()
+        for run in place.with_budgets()
+    }
+    trunks = [step for run in stored for step in stored[run] if step <= run.config().trunk_steps]
+    left = 0
+    for job in ladder:
+        starts = [step for step in trunks if step <= job.config.trunk_steps]
+        starts += [] if job.outdated else stored.get(job.folder, [])
+        left += job.config.train.max_steps - max(starts, default=0)
+        trunks.append(job.config.trunk_steps)
+    return left
 
 
 def launch(plan: Plan, workers: int = 1) -> int:
