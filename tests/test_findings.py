@@ -6,12 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from experiments.findings.evidence import Evidence
 from experiments.findings.pages import Pages
+from experiments.laps import LAP, Laps
 from poslab import PoslabError
 from poslab.config.settings import identities
 from poslab.config.study import without_keys
+from poslab.model.positions.base import Shape, Site
 from poslab.report.load import load
 from poslab.store.folder import find_runs
 from poslab.store.studies import read_definition
@@ -84,6 +87,16 @@ def test_a_study_holds_its_planned_runs_and_no_others(name, pages):
     found = [json.dumps(identity, sort_keys=True) for identity in identities(stored + planned)]
     done, wanted = set(found[: len(stored)]), set(found[len(stored) :])
     assert done == wanted if name in pages.studies else done <= wanted  # a quoted study is whole
+
+
+def test_the_control_for_rare_rows_is_the_plain_table_up_to_its_lap_and_shares_rows_after():
+    laps = Laps(Shape(16, 2, 1, 1, 4 * LAP, 4 * LAP))
+    vectors = laps.embed(torch.arange(4 * LAP), Site("encoder", 0, torch.tensor([4 * LAP])))
+    assert torch.equal(vectors[:LAP], laps.tables[0][:LAP])
+    assert len(vectors.unique(dim=0)) == 4 * LAP
+    vectors.sum().backward()
+    uses = laps.tables[0].grad[:, 0]
+    assert uses[uses > 0].tolist() == [4] * LAP + [LAP] * 3
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():
