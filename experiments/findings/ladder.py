@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.findings.evidence import Evidence, requires
+from experiments.findings.evidence import Evidence
 from poslab.config.study import BUDGET
 from poslab.report.effects import Finding
 from poslab.report.lengths import main_effect_by_length
@@ -27,9 +27,9 @@ class Ladder:
                 if finding.contrast.main and finding.effect.seeds:
                     self.budgets[steps], self.main[steps] = evidence, finding
         self.first, self.last = min(self.budgets), max(self.budgets)
-        self.top, self.seeds = self.budgets[self.last], self.main[self.last].effect.seeds
-        seeds = {finding.effect.seeds for finding in self.main.values()}
-        requires(seeds == {self.seeds}, f"the budgets of {folder.name} differ in their seeds")
+        self.top = self.budgets[self.last]
+        counts = sorted({finding.effect.seeds for finding in self.main.values()})
+        self.seeds = " or ".join(map(str, counts))  # an unfinished ladder's budgets may differ
 
     def is_whole(self, *labels: str) -> bool:
         """Whether these arms have all their planned seeds and budgets."""

@@ -24,7 +24,8 @@ class Pages:
     root: Path
     texts: dict[Path, str] = field(default_factory=dict)  # by their paths below `root`
     figures: dict[Path, Figure] = field(default_factory=dict)
-    studies: dict[str, evidence.Evidence] = field(default_factory=dict)  # those that are quoted
+    # The levels of those that are quoted.
+    studies: dict[str, list[evidence.Evidence]] = field(default_factory=dict)
 
     @classmethod
     def build(cls, root: Path) -> "Pages":
@@ -86,10 +87,10 @@ class Pages:
         )
         return environment
 
-    def _study(self, name: str) -> evidence.Evidence:
+    def _study(self, name: str, level: int = -1) -> evidence.Evidence:
         if name not in self.studies:
-            self.studies[name] = evidence.Evidence(load([self.root / _RESULTS / name])[-1])
-        return self.studies[name]
+            self.studies[name] = list(map(evidence.Evidence, load([self.root / _RESULTS / name])))
+        return self.studies[name][level]
 
     def _add_figure(self, name: str, figure: Figure) -> str:
         """Keep the figure for writing, and return its path from docs/."""

@@ -39,7 +39,7 @@ def gap_by_budget(ladders: dict[str, Ladder]) -> Figure:
         levels = [evidence.study for evidence in ladder.budgets.values()]
         draw_by_level(axes, list(ladder.main.values()), levels)
         axes.set_ylabel("learned − sinusoidal, test BLEU")
-        _title(axes, f"{title}, {ladder.seeds} seed{'s' * (ladder.seeds > 1)}")
+        _title(axes, f"{title}, {ladder.seeds} seeds")
     ends = [end for axes in row for end in axes.get_ylim()]
     for axes in row:
         axes.set_ylim(min(ends), max(ends))
