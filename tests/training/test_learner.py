@@ -117,9 +117,9 @@ def test_word_order_matters_on_the_built_in_corpus():
             "model.dropout=0",
             "data.builtin.train_pairs=4000",
         ]
-        learner = learner_of(
-            f"position={position}", *sizes, "train.max_steps=600", "optim.lr=0.015"
-        )
+        # With a higher rate and no warm-up, rounding decides whether sinusoids learn.
+        schedule = ["train.max_steps=600", "optim.lr=0.006", "optim.warmup_steps=100"]
+        learner = learner_of(f"position={position}", *sizes, *schedule)
         steps(learner, 550).clear_pending()
         return steps(learner, 50).pending_losses()[1]
 
