@@ -12,7 +12,7 @@ from experiments.findings.evidence import Evidence
 from experiments.findings.pages import Pages
 from experiments.laps import LAP, Laps
 from poslab import PoslabError
-from poslab.config.settings import identities
+from poslab.config.settings import changes, identities
 from poslab.config.study import without_keys
 from poslab.model.positions.base import Shape, Site
 from poslab.report.load import load
@@ -97,6 +97,14 @@ def test_the_control_for_rare_rows_is_the_plain_table_up_to_its_lap_and_shares_r
     vectors.sum().backward()
     uses = laps.tables[0].grad[:, 0]
     assert uses[uses > 0].tolist() == [4] * LAP + [LAP] * 3
+
+
+def test_the_control_for_rare_rows_differs_from_its_plain_table_in_the_scheme_alone():
+    ladder = ["study=published/convergence", "experiment=learned", "seed=2"]
+    plain = {job.config.train.max_steps: job.config for job in make_plan(ladder, True).jobs}
+    controls = [job.config for job in make_plan(["study=published/rare_rows"], True).jobs]
+    differences = [list(changes(plain[own.train.max_steps], own)) for own in controls]
+    assert differences == [["position._target_"]] * 2
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():
