@@ -44,6 +44,13 @@ def test_our_schemes_pass_and_leave_the_random_state_alone(name):
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.parametrize(("follow", "window"), [(0.5, 6), (1, 6), (1, 12), (1, 24)])
+def test_rounding_that_a_state_magnifies_is_no_fault(follow, window):
+    settings = f"position.follow={follow}", f"position.cross_window={window}"
+    assert check_contract(config_of("position=diagonal", "model=small", *settings))
+    assert torch.get_default_dtype() == torch.float32
+
+
 @pytest.mark.parametrize("longest", [(2, 2), (3, 40), (40, 2)])
 def test_a_small_table_and_short_data_pass(longest):
     size = f"position.max_positions={max(longest)}"

@@ -3,6 +3,7 @@
 A scheme that breaks one still trains, and gives a plausible but wrong score.
 """
 
+import copy
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,10 @@ class BrokenScheme(PoslabError):
 
 class _Mismatch(Exception):
     """What a rule found."""
+
+
+class _Difference(_Mismatch):
+    """Two finite outputs that should be equal are not."""
 
 
 RULES: dict[str, tuple[Callable[[Any], None], str]] = {}  # by name: its trial and its usual cause
@@ -222,13 +227,32 @@ def _try_rules(
         _disturb(model.scheme)
         for name, (attempt, usual_cause) in RULES.items():
             model.eval()
+            draws = torch.get_rng_state()
             try:
                 attempt(trial)
             except Exception as error:
+                if isinstance(error, _Difference) and _holds_in_float64(attempt, trial, draws):
+                    continue
                 raise BrokenScheme(
                     f"position={config.position['name']} breaks the rule '{name}': "
                     f"{_describe(error)}. The usual cause: {usual_cause}."
                 ) from error
+
+
+def _holds_in_float64(attempt: Callable[[_Trial], None], trial: _Trial, draws: Tensor) -> bool:
+    """A state that feeds on itself, like the diagonal's centre, can magnify float32's rounding."""
+    default = torch.get_default_dtype()
+    try:
+        trial = copy.deepcopy(trial)
+        trial.model.double().eval()
+        torch.set_default_dtype(torch.float64)
+        torch.set_rng_state(draws)
+        attempt(trial)
+    except Exception:
+        return False
+    finally:
+        torch.set_default_dtype(default)
+    return True
 
 
 def _disturb(scheme: torch.nn.Module) -> None:
@@ -255,7 +279,7 @@ def _compare(found: Tensor, expected: Tensor) -> None:
     if not (found.isfinite().all() and expected.isfinite().all()):
         raise _Mismatch("an output is NaN or infinite")
     if (difference := float((found - expected).abs().max())) > _TOLERANCE:
-        raise _Mismatch(f"outputs differ by {difference:.2g}")
+        raise _Difference(f"outputs differ by {difference:.2g}")
 
 
 def _describe(error: Exception) -> str:
