@@ -29,7 +29,8 @@ class Ladder:
         self.first, self.last = min(self.budgets), max(self.budgets)
         self.top = self.budgets[self.last]
         counts = sorted({finding.effect.seeds for finding in self.main.values()})
-        self.seeds = " or ".join(map(str, counts))  # an unfinished ladder's budgets may differ
+        # An unfinished ladder's budgets may differ.
+        self.seeds = f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
 
     def is_whole(self, *labels: str) -> bool:
         """Whether these arms have all their planned seeds and budgets."""
