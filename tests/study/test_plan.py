@@ -71,6 +71,29 @@ def test_an_override_replaces_its_key_in_every_arm(overrides, expected, declared
     assert (labels, plan.definition is not None) == (expected, declared)
 
 
+@pytest.mark.parametrize(
+    ("overrides", "seeds", "budgets"),
+    [
+        ("experiment=learned train.max_steps=30", (1,), (10, 20)),
+        ("experiment=learned train.max_steps=20,30,40", (1,), (20, 40)),
+        ("experiment=learned seed=2", (1,), (10, 20)),
+        ("experiment=learned seed=1,2,3", (1, 3), (10, 20)),
+        ("experiment=rope seed=2 train.max_steps=30", (2,), (30,)),
+    ],
+)
+def test_running_one_arm_does_not_plan_what_another_arm_omits(overrides, seeds, budgets):
+    Path("uneven.yaml").write_text(
+        "study:\n"
+        "  seeds: [1, 2]\n"
+        "  levels: {train.max_steps: [10, 20, 30]}\n"
+        "  arms:\n"
+        "    all: {experiment: learned}\n"
+        "    fewer: {experiment: rope, seed: [1], train.max_steps: [10, 20]}\n"
+    )
+    _, fewer = make_plan(["study=uneven.yaml", *overrides.split()], True).definition.arms
+    assert (fewer.seeds, fewer.levels) == (seeds, {"train.max_steps": budgets})
+
+
 def test_a_study_file_of_format_1_keeps_its_folders():
     Path("old.yaml").write_text(
         "study: {name: old, margin: 0.3}\nhydra:\n  sweeper:\n    params:\n"

@@ -159,6 +159,15 @@ class _Arm:
     over: dict[str, Setting]  # its seeds and its levels, unless the config has the only one
     label: str | None = None  # if the study declares this arm
 
+    def when_left_out(self, commanded: dict[str, Setting], usual: dict[str, Setting]) -> "_Arm":
+        """With a command's seeds and levels, except those of the study that its own lists omit."""
+        over = dict(self.over)
+        for key, setting in commanded.items():
+            omitted = set(usual[key].values) - set(over[key].values) if key in usual else set()
+            if kept := tuple(value for value in setting.values if value not in omitted):
+                over[key] = replace(setting, values=kept)
+        return replace(self, over=over)
+
 
 @dataclass
 class _Planner:
@@ -186,7 +195,8 @@ class _Planner:
         levels = {*usual, *(key for arm in self.declared for key in arm.over)}
         levels |= {k for k in LEVEL_KEYS if study and k in (self.swept or ())} - arm_keys
         commanded = {key: s for key, s in self.given.items() if key in {"seed", *levels}}
-        self.declared = [replace(arm, over=arm.over | commanded) for arm in self.declared]
+        candidates = [replace(arm, over=arm.over | commanded) for arm in self.declared]
+        self.declared = [arm.when_left_out(commanded, usual) for arm in self.declared]
         varying = [
             s
             for key, s in self.given.items()
@@ -202,7 +212,7 @@ class _Planner:
                 if experiment in experiments and experiment != start.own.get("experiment"):
                     continue
                 if own not in earlier:
-                    known = (arm for arm in self.declared if arm.own == own)
+                    known = (arm for arm in candidates if arm.own == own)
                     arms.append(next(known, _Arm(own, usual | commanded)))
         for setting in self.given.values():
             if setting.swept and self.swept is None:
@@ -263,8 +273,9 @@ class _Planner:
         if not self.declaration or self.swept is None or not all(arm.label for arm in arms):
             return None
         running = {arm.label: jobs for arm, jobs in zip(arms, by_arm, strict=True)}
+        chosen = {arm.label: arm for arm in arms}
         planned, models = [], {}
-        for arm in self.declared:
+        for arm in (chosen.get(arm.label, arm) for arm in self.declared):
             try:
                 by_seed = running.get(arm.label) or self.jobs(arm)
             except PoslabError:  # an override suits only the arms that run
