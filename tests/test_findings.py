@@ -55,21 +55,14 @@ def test_a_sentence_cannot_outlive_its_verdict():
         evidence.effect("no positions − sinusoidal", "equivalent")
 
 
-@pytest.mark.parametrize(
-    ("study", "searches"),
-    [
-        ("row_e", ["rates/multi30k"]),
-        ("row_e_europarl", ["rates/europarl", "rates_unscaled/europarl"]),  # the later one counts
-    ],
-)
-def test_each_arm_of_row_e_has_the_rate_that_the_search_chose(study, searches):
+def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
     chosen = {}
-    for name in searches:
+    for name in ("rates/europarl", "rates_unscaled/europarl"):  # the later one counts
         runs = sorted(find_runs([RESULTS / name]), key=lambda run: -run.results().validation.loss)
         configs = (run.config() for run in runs)  # the best of each arm comes last
         chosen |= {without_keys(config.arm): config.optim.lr for config in configs}
-    planned = [job.config for job in make_plan([f"study=published/{study}", "seed=1"], True).jobs]
-    assert {without_keys(config.arm): config.optim.lr for config in planned} == chosen
+    jobs = make_plan(["study=published/row_e_europarl", "seed=1"], True).jobs
+    assert {without_keys(job.config.arm): job.config.optim.lr for job in jobs} == chosen
 
 
 @pytest.mark.parametrize("name", STUDIES)
@@ -102,9 +95,10 @@ def test_the_control_for_rare_rows_is_the_plain_table_up_to_its_lap_and_shares_r
 def test_the_control_for_rare_rows_differs_from_its_plain_table_in_the_scheme_alone():
     ladder = ["study=published/convergence", "experiment=learned", "seed=2"]
     plain = {job.config.train.max_steps: job.config for job in make_plan(ladder, True).jobs}
-    controls = [job.config for job in make_plan(["study=published/rare_rows"], True).jobs]
-    differences = [list(changes(plain[own.train.max_steps], own)) for own in controls]
-    assert differences == [["position._target_"]] * 2
+    planned = [job.config for job in make_plan(["study=published/rare_rows"], True).jobs]
+    tables = [own for own in planned if own.study.label != "sinusoidal"]
+    differences = [list(changes(plain[own.train.max_steps], own)) for own in tables]
+    assert differences == [[], [], ["position._target_"], ["position._target_"]]
 
 
 def test_the_results_are_small_and_hold_no_weights_text_or_paths():

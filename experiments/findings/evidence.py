@@ -79,9 +79,8 @@ class Evidence:
         """The mean over seeds, on the pairs past the limit or within it."""
         return float(self.by_length.side_score(arm, MEASURES[measure], past).mean())
 
-    def bleu_by_length(self, arm: Arm, seed: int | None = None) -> dict[str, float]:
-        """Of one seed, or the mean of all."""
-        arm = arm if seed is None else replace(arm, runs={seed: arm.runs[seed]})
+    def bleu_by_length(self, arm: Arm) -> dict[str, float]:
+        """The mean over seeds."""
         means = self.by_length.bleu(arm).mean(0)
         return dict(zip(self.by_length.buckets.labels, means.tolist(), strict=True))
 

@@ -23,16 +23,16 @@ def seeds_by_arm(*overrides):
 
 
 def test_unequal_seeds_are_one_command():
-    assert list(seeds_by_arm("study=published/row_e").values()) == [10, 10, 10, 5, 5]
+    assert list(seeds_by_arm("study=published/row_e_europarl").values()) == [6, 6, 6, 3, 3]
     assert [job.config.seed for job in jobs("study=row_e")][:5] == [1, 1, 1, 1, 2]
 
 
 @pytest.mark.parametrize(
     ("overrides", "expected", "declared"),
     [
-        ("study=published/row_e experiment=learned", {"learned": 10}, True),
+        ("study=published/row_e_europarl experiment=learned", {"learned": 6}, True),
         (
-            "study=published/row_e experiment=learned_unscaled seed=7",
+            "study=published/row_e_europarl experiment=learned_unscaled seed=7",
             {"learned without √d": 1},
             True,
         ),

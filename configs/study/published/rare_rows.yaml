@@ -1,6 +1,6 @@
 # @package _global_
 # In convergence.yaml the table is furthest behind on long sources. If rarely trained rows are the
-# cause, this arm gains on its plain table past 40 pieces, and not up to 30. It is one seed of that
+# cause, the laps gain on the plain table past 40 pieces, and not up to 30. It is one seed of that
 # study's settings, and so has no verdict. Run it in a checkout, with PYTHONPATH=.
 defaults:
   - override /data: europarl
@@ -17,4 +17,8 @@ study:
   levels:
     train.max_steps: [6000, 12000]
   arms:
+    sinusoidal: {experiment: sinusoidal}
+    learned: {experiment: learned}
     table in laps: {experiment: learned, position._target_: experiments.laps.Laps}
+  contrasts:
+    - {arm: table in laps, against: learned}

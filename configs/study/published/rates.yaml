@@ -1,11 +1,11 @@
 # @package _global_
-# Each arm of row_e takes the rate that ends with the lowest validation perplexity here. An arm's grid
-# grows by factors of 2 until that rate is inside it.
+# Each arm's best rate under the linear schedule: the one that ends with the lowest validation
+# perplexity. An arm's grid grows by factors of 2 until that rate is inside it.
 defaults:
   - /short_runs
   - override /data: multi30k
 output_dir: runs/published
-seed: 0 # row_e does not use it
+seed: 0 # no study with test scores uses it
 train:
   max_steps: 6000
   validation_only: true
