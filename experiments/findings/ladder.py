@@ -39,11 +39,6 @@ class Ladder:
         lacking = {absence.arm for absence in study.absences}
         return not any(arm.name in lacking for arm in planned if arm.label in labels)
 
-    def last_of(self, contrast: str) -> tuple[int, Finding]:
-        """The largest budget at which this contrast has results, and those."""
-        found = ((steps, own.findings.get(contrast)) for steps, own in self.budgets.items())
-        return [(steps, own) for steps, own in found if own and own.effect.seeds][-1]
-
     @property
     def always_behind(self) -> bool:
         """Whether the main contrast is negative in each seed at each budget."""

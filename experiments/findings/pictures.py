@@ -32,18 +32,25 @@ def side_by_side(studies: dict[str, Evidence], arms: list[str]) -> Figure:
     return add_legend(figure)
 
 
-def gap_by_budget(ladders: dict[str, Ladder]) -> Figure:
-    """The main contrast against the budget, with a titled panel for each corpus."""
+def gap_by_budget(ladders: dict[str, Ladder], beside: str) -> Figure:
+    """The main contrast against the budget, and the seeds of the arm `beside`, for each corpus."""
     figure, (row,) = panels(1, len(ladders), height=3)
+    plain, other = map(Styles(["plain table", beside]).of, ["plain table", beside])
     for axes, (title, ladder) in zip(row, ladders.items(), strict=True):
         levels = [evidence.study for evidence in ladder.budgets.values()]
         draw_by_level(axes, list(ladder.main.values()), levels)
-        axes.set_ylabel("learned − sinusoidal, test BLEU")
+        axes.lines[-1].set_label(plain["label"])
+        gaps = [own.findings[f"{beside} − sinusoidal"].by_seed for own in ladder.budgets.values()]
+        spots = axes.get_xticks() + 0.05
+        axes.plot(spots, [by_seed.mean() for by_seed in gaps], **other)
+        for spot, by_seed in zip(spots, gaps, strict=True):
+            axes.plot([spot] * len(by_seed), by_seed, ".", color=other["color"], markersize=4)
+        axes.set_ylabel("table − sinusoids, test BLEU")
         _title(axes, f"{title}, {ladder.seeds} seeds")
     ends = [end for axes in row for end in axes.get_ylim()]
     for axes in row:
         axes.set_ylim(min(ends), max(ends))
-    return figure
+    return add_legend(figure)
 
 
 def by_norm_ratio(evidence: Evidence, lines: dict[str, list[str]], close_up: float) -> Figure:
