@@ -8,7 +8,8 @@ model:
   dropout: 0.1
 optim:
   lr: 0.0007
-# The paper's warm-up, at any budget. With a short one this model learns to ignore its source.
+# The paper's warm-up, at any budget. With a short one this model learns to ignore its source:
+# see study/published/base_warm_up.yaml.
 lookup:
   warmup_steps: 4000
   warmup_share: null
