@@ -35,11 +35,11 @@ def side_by_side(studies: dict[str, Evidence], arms: list[str]) -> Figure:
 def gap_by_budget(ladders: dict[str, Ladder], beside: str) -> Figure:
     """The main contrast against the budget, and the seeds of the arm `beside`, for each corpus."""
     figure, (row,) = panels(1, len(ladders), height=3)
-    plain, other = map(Styles(["plain table", beside]).of, ["plain table", beside])
+    main = "plain table"
+    other = Styles([main, beside]).of(beside)
     for axes, (title, ladder) in zip(row, ladders.items(), strict=True):
         levels = [evidence.study for evidence in ladder.budgets.values()]
-        draw_by_level(axes, list(ladder.main.values()), levels)
-        axes.lines[-1].set_label(plain["label"])
+        draw_by_level(axes, list(ladder.main.values()), levels, main)
         gaps = [own.findings[f"{beside} − sinusoidal"].by_seed for own in ladder.budgets.values()]
         spots = axes.get_xticks() + 0.05
         axes.plot(spots, [by_seed.mean() for by_seed in gaps], **other)

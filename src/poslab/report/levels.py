@@ -138,14 +138,17 @@ def _figure(points: dict[str, list[Finding]], levels: list[Study]) -> Figure:
     return add_legend(figure) if len({study.rank[:-1] for study in levels}) > 1 else figure
 
 
-def draw_by_level(axes: Axes, found: list[Finding], levels: list[Study]) -> None:
-    """One effect against the budget or, if there is only one, against the size."""
+def draw_by_level(axes: Axes, found: list[Finding], levels: list[Study], name: str = "") -> None:
+    """One effect against the budget or, if there is only one, against the size.
+
+    `name` is for the legend, where the levels give a line none.
+    """
     top, along = levels[-1], len({study.rank[-1] for study in levels}) > 1
 
     def place(level: dict[str, Any]) -> tuple[str, str]:
         """The line that a level is on, and its tick."""
         size = describe_level({key: value for key, value in level.items() if key != BUDGET})
-        return (size, f"{level[BUDGET]:,}") if along else ("effect", size)
+        return (size or name, f"{level[BUDGET]:,}") if along else (name or "effect", size)
 
     in_order = sorted(levels, key=lambda study: study.rank[::-1]) if along else levels
     ticks = list(dict.fromkeys(place(study.level)[1] for study in in_order))
