@@ -7,6 +7,7 @@ slower on a processor that only emulates it. This one stacks equal shapes and ta
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -117,19 +118,21 @@ class Muon(torch.optim.Optimizer):
             for matrix in group["params"]:
                 by_shape[matrix.shape].append(matrix)
             for (rows, columns), matrices in by_shape.items():
-                stacked = torch.stack([self._nesterov(matrix) for matrix in matrices])
-                updates = orthogonalise(stacked.to(self._dtype))
+                updates = orthogonalise(self._nesterov(matrices).to(self._dtype))
                 kept = 1 - group["lr"] * group["weight_decay"]
                 size = -group["lr"] * max(1, rows / columns) ** 0.5
-                for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(kept).addcmul_(update, size)
+                moved = torch.stack(matrices).mul_(kept).addcmul_(updates, size)
+                torch._foreach_copy_(matrices, moved.unbind())
 
-    def _nesterov(self, matrix: Tensor) -> Tensor:
-        assert matrix.grad is not None
-        state = self.state[matrix]
-        if not state:
-            state["momentum"] = torch.zeros_like(matrix)
-        return matrix.grad.lerp(state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
+    def _nesterov(self, matrices: list[Any]) -> Tensor:
+        """Stacked. A GPU takes as long for one small matrix as for all of them."""
+        for matrix in matrices:
+            if not self.state[matrix]:
+                self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+        gradients = [matrix.grad for matrix in matrices]
+        momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        return torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM))
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
