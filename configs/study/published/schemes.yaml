@@ -1,6 +1,7 @@
 # @package _global_
-# Every scheme on a ladder of budgets. No run of it is published yet. Before an arm's test runs,
-# check its rate: add seed=0 train.max_steps=2500 train.validation_only=true optim.lr=0.006,0.012,0.024
+# Every scheme on a ladder of budgets. An arm's rate is the one with the lowest loss on the validation
+# pairs within the limit, on a grid of doublings that grows until that rate is inside it:
+#   experiment=NAME seed=0 train.max_steps=2500 train.validation_only=true optim.lr=0.006,0.012
 defaults:
   - override /data: europarl
   - override /recipe: fast
