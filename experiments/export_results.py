@@ -41,8 +41,10 @@ def _export(run: RunFolder, to: RunFolder, small: bool) -> None:
     )
     for path in (path for path in to.result_files() if path.suffix == ".npz"):
         arrays = read_arrays(path)
-        if small and config.study.measure != "chrf":
-            arrays.pop("chrf", None)
+        # Rates are chosen by the loss, on some of the validation pairs.
+        needed = {config.study.measure, *(["loss"] if config.train.validation_only else [])}
+        for key in {"chrf", "loss"} - needed if small else ():
+            arrays.pop(key, None)
         write_atomically(path, _packed(arrays))
     if small and (records := read_metrics(to.metrics)):
         kept = thinned(records, config.train.max_steps, config.train.log_every)
@@ -80,7 +82,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--small",
         action="store_true",
-        help="leave out unfinished runs, each sentence's chrF and most points of the training loss",
+        help="leave out unfinished runs, each sentence's chrF and loss, and most logged steps",
     )
     arguments = parser.parse_args()
     try:

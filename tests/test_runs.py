@@ -154,7 +154,7 @@ def test_a_small_export_keeps_the_scores_and_is_the_same_when_repeated(trained):
     )
     assert once == twice and {path.parts[0] for path in once} == {"done"}
     (small,), (whole,) = (poslab.compare(p).summary["arms"].values() for p in ("once", trained))
-    assert whole.keys() - small.keys() == {"chrf", "chrf_std"}
+    assert whole.keys() - small.keys() == {"chrf", "chrf_std", "loss", "loss_std"}
     assert small.items() < whole.items()
 
 
