@@ -13,6 +13,8 @@ from poslab.config.settings import identities
 from poslab.study.plan import make_plan
 from support import SCHEMES, config_of
 
+OWN_SEED = "+study.arms.learned.seed=[7]"
+
 
 def jobs(*overrides):
     return make_plan(list(overrides), multirun=True).jobs
@@ -23,17 +25,17 @@ def seeds_by_arm(*overrides):
 
 
 def test_unequal_seeds_are_one_command():
-    assert list(seeds_by_arm("study=published/row_e_europarl").values()) == [6, 6, 6, 3, 3]
+    assert list(seeds_by_arm("study=row_e", OWN_SEED).values()) == [3, 1, 3, 3]
     assert [job.config.seed for job in jobs("study=row_e")][:5] == [1, 1, 1, 1, 2]
 
 
 @pytest.mark.parametrize(
     ("overrides", "expected", "declared"),
     [
-        ("study=published/row_e_europarl experiment=learned", {"learned": 6}, True),
+        ("study=published/convergence experiment=learned", {"learned": 3 * 4}, True),
         (
-            "study=published/row_e_europarl experiment=learned_unscaled seed=7",
-            {"learned without √d": 1},
+            "study=published/convergence experiment=learned_unscaled seed=7",
+            {"learned without √d": 3},
             True,
         ),
         (
