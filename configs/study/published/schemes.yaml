@@ -9,6 +9,7 @@ output_dir: runs/published
 length:
   limit: 30
 optim:
+  lr: 0.006 # the best for every arm
   muon_lr: ${optim.lr}
 eval:
   diagnostics: false
