@@ -55,20 +55,11 @@ def test_a_sentence_cannot_outlive_its_verdict():
         evidence.effect("no positions − sinusoidal", "equivalent")
 
 
-def best_rates(*searches):
-    """By arm. Of two searches, the later one counts."""
-    chosen = {}
-    for name in searches:
-        runs = sorted(find_runs([RESULTS / name]), key=lambda run: -run.results().validation.loss)
-        configs = (run.config() for run in runs)  # the best of each arm comes last
-        chosen |= {without_keys(config.arm): config.optim.lr for config in configs}
-    return chosen
-
-
-def test_each_arm_of_row_e_has_the_rate_that_the_search_chose():
-    chosen = best_rates("rates/europarl", "rates_unscaled/europarl")
-    jobs = make_plan(["study=published/row_e_europarl", "seed=1"], True).jobs
-    assert {without_keys(job.config.arm): job.config.optim.lr for job in jobs} == chosen
+def best_rates(search):
+    """By arm."""
+    runs = sorted(find_runs([RESULTS / search]), key=lambda run: -run.results().validation.loss)
+    configs = (run.config() for run in runs)  # the best of each arm comes last
+    return {without_keys(config.arm): config.optim.lr for config in configs}
 
 
 def test_the_norm_ratios_have_the_rate_that_the_search_chose_for_both_schemes():

@@ -32,13 +32,6 @@ class Ladder:
         # An unfinished ladder's budgets may differ.
         self.seeds = f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
 
-    def is_whole(self, *labels: str) -> bool:
-        """Whether these arms have all their planned seeds and budgets."""
-        study = self.top.study
-        planned = study.definition.arms if study.definition else ()
-        lacking = {absence.arm for absence in study.absences}
-        return not any(arm.name in lacking for arm in planned if arm.label in labels)
-
     @property
     def always_behind(self) -> bool:
         """Whether the main contrast is negative in each seed at each budget."""

@@ -22,7 +22,7 @@ study:
     sinusoidal: {experiment: sinusoidal}
     learned: {experiment: learned}
     learned table × √d: {experiment: learned_matched}
-    # At the others' rate this arm can stay stuck on Europarl: see half_rate.yaml.
+    # At the others' rate this arm can stay stuck on Europarl: see rates_europarl.yaml.
     sinusoidal without √d:
       {experiment: sinusoidal_unscaled, optim.lr: 0.001, train.max_steps: [6000, 12000, 24000]}
     learned without √d: {experiment: learned_unscaled, train.max_steps: [6000, 12000, 24000]}

@@ -1,11 +1,11 @@
 # @package _global_
-# Each arm of row_e_europarl takes the rate that ends with the lowest validation perplexity here, at
-# half its budget. An arm's grid grows by factors of 2 until that rate is inside it.
+# Each arm's best rate under the linear schedule, by the rule of rates.yaml. Sinusoids without √d
+# hardly translate at any rate here, and least at the high ones.
 defaults:
   - /short_runs
   - override /data: europarl
 output_dir: runs/published
-seed: 0 # row_e_europarl does not use it
+seed: 0 # no study with test scores uses it
 train:
   max_steps: 3000
   validate_every: 1000
