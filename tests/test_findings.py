@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -66,6 +67,18 @@ def test_the_norm_ratios_have_the_rate_that_the_search_chose_for_both_schemes():
     chosen = best_rates("rates/multi30k")
     rates = {run.config().optim.lr for run in find_runs([RESULTS / "norm_ratio"])}
     assert rates == {chosen["sinusoidal-sqrt_d"]} == {chosen["learned-sqrt_d"]}
+
+
+def test_each_scheme_has_the_rate_that_is_best_within_the_limit_and_inside_its_grid():
+    losses = defaultdict(dict)
+    for run in find_runs([RESULTS / "runs/schemes_rates"]):
+        config, counts = run.config(), run.counts("val")
+        within = counts["source_pieces"].clip(counts["reference_pieces"]) <= config.length.limit
+        losses[without_keys(config.arm)][config.optim.lr] = counts["loss"][within, 0].sum()
+    plan = make_plan(["study=published/schemes", "seed=1", "train.max_steps=2500"], True)
+    for job in plan.jobs:
+        own, rate = losses[without_keys(job.config.arm)], job.config.optim.lr
+        assert min(own) < min(own, key=own.get) == rate < max(own)
 
 
 @pytest.mark.parametrize("name", STUDIES)

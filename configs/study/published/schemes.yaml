@@ -1,7 +1,7 @@
 # @package _global_
 # Every scheme on a ladder of budgets. An arm's rate is the one with the lowest loss on the validation
-# pairs within the limit, on a grid of doublings that grows until that rate is inside it:
-#   experiment=NAME seed=0 train.max_steps=2500 train.validation_only=true optim.lr=0.006,0.012
+# pairs within the limit, on a grid of doublings that grows until that rate is inside it.
+# experiments/results/README.md has that check, as runs/schemes_rates.
 defaults:
   - override /data: europarl
   - override /recipe: fast
