@@ -39,12 +39,11 @@ def _export(run: RunFolder, to: RunFolder, small: bool) -> None:
     to.take_results(
         run, with_overrides(config, dict.fromkeys(_LOCAL_KEYS) | {"output_dir": "runs"})
     )
+    left_out = {"chrf", "loss"} - {config.study.measure} if small else set()
+    if config.train.validation_only:  # rates are chosen by the loss on some validation pairs
+        left_out.discard("loss")
     for path in (path for path in to.result_files() if path.suffix == ".npz"):
-        arrays = read_arrays(path)
-        # Rates are chosen by the loss, on some of the validation pairs.
-        needed = {config.study.measure, *(["loss"] if config.train.validation_only else [])}
-        for key in {"chrf", "loss"} - needed if small else ():
-            arrays.pop(key, None)
+        arrays = {key: array for key, array in read_arrays(path).items() if key not in left_out}
         write_atomically(path, _packed(arrays))
     if small and (records := read_metrics(to.metrics)):
         kept = thinned(records, config.train.max_steps, config.train.log_every)

@@ -28,9 +28,7 @@ class Ladder:
                     self.budgets[steps], self.main[steps] = evidence, finding
         self.first, self.last = min(self.budgets), max(self.budgets)
         self.top = self.budgets[self.last]
-        counts = sorted({finding.effect.seeds for finding in self.main.values()})
-        # An unfinished ladder's budgets may differ.
-        self.seeds = f"{counts[0]} to {counts[-1]}" if counts[1:] else str(counts[0])
+        self.seeds = self.top.seeds
 
     @property
     def always_behind(self) -> bool:
