@@ -1,6 +1,7 @@
 """A scheme that a published study lacks trains alone, and is ranked among that study's arms."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,17 @@ def test_a_guest_trains_alone_and_is_ranked_against_every_arm(cli, trained_jobs)
     summary = poslab.compare(folder).summary
     assert summary["level"] == {"train.max_steps": 20}
     assert (summary["ranking"]["past_limit"]["alibi"], summary["warnings"]) == (1, [])
+
+
+def test_a_budget_that_lacks_a_published_run_is_not_offered(cli, trained_jobs):
+    shutil.rmtree("shipped/few/builtin/rope-sqrt_d,train.max_steps=20/seed2")
+    refused = cli(*COMMAND, "position=alibi", "train.max_steps=20")
+    assert refused.code == 1 and refused.err.strip().endswith("seed=1,2,3 train.max_steps=10")
+    assert "ranks 2 of 3 within" in cli(*COMMAND, "position=alibi").out
+    assert [job.config.train.max_steps for job in trained_jobs] == [10] * 3
+
+    shutil.rmtree("shipped/few/builtin/rope-sqrt_d,train.max_steps=10/seed2")
+    assert "lacks some of its runs at every budget" in cli(*COMMAND, "position=alibi").err
 
 
 def test_other_hardware_is_named(cli, trained_jobs):

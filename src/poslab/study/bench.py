@@ -1,10 +1,12 @@
 """The bench: a scheme that a published study lacks trains alone, and is set beside its runs."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
-from poslab.config import with_overrides
+from poslab.config import Config, with_overrides
 from poslab.config.compose import shipped
 from poslab.config.study import BUDGET, Contrast, Definition, PlannedArm, without_keys
 from poslab.errors import PoslabError
@@ -41,8 +43,15 @@ def bench_plan(texts: list[str], config_dir: Path | None) -> Plan:
         raise PoslabError(
             f"published/{name} has that scheme already. See: poslab report {folder} --out DIR"
         )
-    wanted = {(job.config.seed, job.config.train.max_steps) for job in jobs}
     held = {run: (config.seed, config.train.max_steps) for run, config in runs.items()}
+    # A rank among some of the arms would flatter the guest.
+    gaps = _budgets_with_gaps(study, runs.values())
+    held = {run: place for run, place in held.items() if place[1] not in gaps}
+    if not held:
+        raise PoslabError(f"published/{name} lacks some of its runs at every budget.")
+    if all(text.partition("=")[0] != BUDGET for text in texts):
+        jobs = [job for job in jobs if job.config.train.max_steps not in gaps]
+    wanted = {(job.config.seed, job.config.train.max_steps) for job in jobs}
     if not wanted <= set(held.values()):
         seeds, budgets = (
             ",".join(map(str, sorted(set(own)))) for own in zip(*held.values(), strict=True)
@@ -69,6 +78,16 @@ def bench_plan(texts: list[str], config_dir: Path | None) -> Plan:
     definition = _with_guests(study, labels, wanted).model_copy(update={"command": tuple(command)})
     published = tuple(run for run, place in held.items() if place in wanted)
     return replace(plan, jobs=jobs, definition=definition, published=published)
+
+
+def _budgets_with_gaps(study: Definition, runs: Iterable[Config]) -> set[int]:
+    stored = {(without_keys(c.arm, study.level_keys), c.seed, c.train.max_steps) for c in runs}
+    return {
+        int(steps)
+        for arm in study.arms
+        for seed, steps in product(arm.seeds, arm.levels.get(BUDGET, ()))
+        if (arm.name, seed, steps) not in stored
+    }
 
 
 def _with_guests(
