@@ -43,6 +43,10 @@ def _export(run: RunFolder, to: RunFolder, small: bool) -> None:
     if config.train.validation_only:  # rates are chosen by the loss on some validation pairs
         left_out.discard("loss")
     for path in (path for path in to.result_files() if path.suffix == ".npz"):
+        # A report takes the joined sets from results.json, and draws one seed's attention.
+        if small and (path.match("joined?.npz") or (path.stem == "attention" and config.seed > 1)):
+            path.unlink()
+            continue
         arrays = {key: array for key, array in read_arrays(path).items() if key not in left_out}
         write_atomically(path, _packed(arrays))
     if small and (records := read_metrics(to.metrics)):
@@ -81,7 +85,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--small",
         action="store_true",
-        help="leave out unfinished runs, each sentence's chrF and loss, and most logged steps",
+        help="leave out unfinished runs, most logged steps, and arrays that no verdict needs",
     )
     arguments = parser.parse_args()
     try:

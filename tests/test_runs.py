@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import poslab
 from experiments.export_results import export_runs, thinned
 from poslab.store import files as storage
 from poslab.store import tensors as tensor_file
+from poslab.store.folder import RunFolder
 from support import ROOT, results_of
 
 RELEASES = sorted((ROOT / "tests/fixtures").glob("format-*"))
@@ -156,6 +158,19 @@ def test_a_small_export_keeps_the_scores_and_is_the_same_when_repeated(trained):
     (small,), (whole,) = (poslab.compare(p).summary["arms"].values() for p in ("once", trained))
     assert whole.keys() - small.keys() == {"chrf", "chrf_std", "loss", "loss_std"}
     assert small.items() < whole.items()
+
+
+def test_a_small_export_leaves_out_arrays_that_no_report_reads():
+    first = ROOT / "experiments/results/extrapolation/multi30k/rope-sqrt_d/seed1"
+    for seed in ("seed1", "seed2"):
+        run = shutil.copytree(first.with_name(seed), Path("runs", seed))
+        RunFolder(run).write_arrays("attention", {"cross": np.eye(3)})
+        RunFolder(run).write_counts("joined2", {"bleu": np.eye(3)})
+    export_runs(Path("runs"), Path("out"), small=True)
+    assert list(Path("out").rglob("attention.npz")) == [Path("out/seed1/attention.npz")]
+    assert not list(Path("out").rglob("joined*"))
+    whole, small = (poslab.compare(top).summary for top in ("runs", "out"))
+    assert small["joined"] == whole["joined"]
 
 
 def test_a_thinned_curve_keeps_its_ends_its_peak_rate_and_every_validation():
