@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from poslab import PoslabError
-from poslab.evaluation.measures import MEASURES
+from poslab.evaluation.measures import AT_PAPERS_PENALTY, MEASURES
 from poslab.report.document import spread
 from poslab.report.effects import Finding
 from poslab.report.embeddings import lost_by_shift
@@ -35,6 +36,11 @@ class Evidence:
         self.seeds = min(len(arm.runs) for arm in study.arms)
         self.by_length = ByLength(self.study)
         self._report = Report([self.study])
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this level has all its planned runs."""
+        return all(absence.level != self.study.level for absence in self.study.absences)
 
     def summary(self, section: str) -> dict[str, Any]:
         built = self._report.section(section)
@@ -69,15 +75,41 @@ class Evidence:
         """The one of these arms with the highest mean test BLEU."""
         return max(arms, key=lambda arm: self.mean(arm, "bleu"))
 
-    def evaluated(self, arm: str, name: str) -> Arm:
-        """The arm as `poslab evaluate --name NAME` scored its runs again."""
-        folders = [run.folder.evaluation(name).path for run in self.arms[arm].runs.values()]
-        (found,) = load(folders, declared=False)[0].arms
-        return found
+    def changes_past(self, arm: str, name: str) -> list[float]:
+        """What `poslab evaluate --name NAME` adds past the limit, in each seed that has it."""
+        folders = (run.folder.evaluation(name).path for run in self.arms[arm].runs.values())
+        (found,) = load(list(filter(Path.exists, folders)), declared=False)[0].arms
+        before = [self.in_seed(arm, seed, past=True) for seed in found.runs]
+        return list(self.by_length.side_score(found, MEASURES["bleu"], past=True) - before)
 
     def pooled(self, arm: Arm, measure: str, past: bool) -> float:
         """The mean over seeds, on the pairs past the limit or within it."""
         return float(self.by_length.side_score(arm, MEASURES[measure], past).mean())
+
+    def at_papers_penalty(self, arm: Arm, past: bool) -> float:
+        """The same in BLEU, with the length penalty 0.6."""
+        totals = self.by_length.side_totals(arm, AT_PAPERS_PENALTY, past)
+        return float(MEASURES["bleu"].from_totals(totals).mean())
+
+    def best_at_papers_penalty(self, arms: list[Arm]) -> list[Arm]:
+        """In the order of their BLEU past the limit."""
+        return sorted(arms, key=lambda arm: -self.at_papers_penalty(arm, past=True))
+
+    def in_seed(self, arm: str, seed: int, past: bool) -> float:
+        """One run's BLEU on the pairs past the limit or within it."""
+        own = replace(self.arms[arm], runs={seed: self.arms[arm].runs[seed]})
+        return self.pooled(own, "bleu", past)
+
+    def kept(self, arm: str, over: int, up_to: int) -> float:
+        """The percentage of the best control's BLEU, between these lengths."""
+        scores, longest = self.by_length, np.array(self.by_length.buckets.longest)
+        among = (over < longest) & (longest <= up_to)
+        best = max(scores.mean_over(control, among) for control in scores.controls)
+        return 100 * scores.mean_over(self.arms[arm], among) / best
+
+    def ranked(self, past: bool) -> list[Arm]:
+        """The best mean BLEU comes first."""
+        return sorted(self.arms.values(), key=lambda arm: -self.pooled(arm, "bleu", past))
 
     def bleu_by_length(self, arm: Arm) -> dict[str, float]:
         """The mean over seeds."""

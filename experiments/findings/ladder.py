@@ -15,14 +15,17 @@ from poslab.report.load import load
 from poslab.report.statistics import Effect
 
 
+def read_budgets(folder: Path) -> dict[int, Evidence]:
+    return {int(study.level[BUDGET]): Evidence(study) for study in load([folder])}
+
+
 class Ladder:
     """Its budgets are those at which both arms of the main contrast have results."""
 
     def __init__(self, folder: Path) -> None:
         self.budgets: dict[int, Evidence] = {}
         self.main: dict[int, Finding] = {}
-        for evidence in map(Evidence, load([folder])):
-            steps = int(evidence.study.level[BUDGET])
+        for steps, evidence in read_budgets(folder).items():
             for finding in evidence.findings.values():
                 if finding.contrast.main and finding.effect.seeds:
                     self.budgets[steps], self.main[steps] = evidence, finding

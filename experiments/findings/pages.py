@@ -9,7 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from experiments.findings import evidence, pictures, published
-from experiments.findings.ladder import Ladder
+from experiments.findings.ladder import Ladder, read_budgets
 from poslab import PoslabError
 from poslab.report.load import load
 from poslab.report.views import with_span
@@ -71,9 +71,11 @@ class Pages:
         environment.globals.update(
             study=self._study,
             ladder=cache(lambda name: Ladder(self.root / _RESULTS / name)),
+            budgets=cache(lambda name: read_budgets(self.root / _RESULTS / name)),
             published=lambda: published.read_models(self.root),
             figure=self._add_figure,
-            side_by_side=pictures.side_by_side,
+            bleu_and_length=pictures.bleu_and_length,
+            ranking=pictures.ranking,
             gap_by_budget=pictures.gap_by_budget,
             by_norm_ratio=pictures.by_norm_ratio,
             requires=evidence.requires,

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +13,46 @@ from PIL import Image
 
 from experiments.findings.evidence import Evidence
 from experiments.findings.ladder import Ladder
-from poslab.report.figures import Styles, add_legend, panels
+from poslab.evaluation.measures import BLEU
+from poslab.report.figures import Styles, add_legend, keep_within, panels
 from poslab.report.lengths import draw_by_bucket
 from poslab.report.levels import draw_by_level
+from poslab.report.statistics import mean_and_margin
 from poslab.store.files import write_atomically
 
 _DIGEST_KEY = "Plotted values"
 _RATIOS = (0.1, 0.3, 1, 3, 10)
 
 
-def side_by_side(studies: dict[str, Evidence], arms: list[str]) -> Figure:
-    """These arms' BLEU by length, with a titled panel for each study."""
-    figure, (row,) = panels(1, len(studies))
-    for axes, (title, evidence) in zip(row, studies.items(), strict=True):
-        scores, shown = evidence.by_length, [evidence.arms[arm] for arm in arms]
-        draw_by_bucket(axes, shown, scores, Styles(arms), scores.bleu, "BLEU")
-        axes.tick_params(axis="x", labelsize=7)
-        _title(axes, title)
+def bleu_and_length(evidence: Evidence, arms: list[str]) -> Figure:
+    """These arms' BLEU by length, and the length of their outputs."""
+    figure, ((left, right),) = panels(1, 2)
+    scores, shown = evidence.by_length, [evidence.arms[arm] for arm in arms]
+    draw = partial(draw_by_bucket, arms=shown, scores=scores, styles=Styles(arms))
+    draw(left, values=scores.bleu, label="BLEU")
+    draw(right, values=scores.length_ratio, label="output length / reference length", top=2)
+    for axes in figure.axes:
+        axes.tick_params(axis="x", labelsize=6.5)
+    return add_legend(figure)
+
+
+def ranking(evidence: Evidence) -> Figure:
+    """Each arm's BLEU on both sides of the limit, in the order of the score past it."""
+    figure, (row,) = panels(1, 2, height=4.6)
+    arms, styles = evidence.ranked(past=True), Styles(["capped", "control"])
+    for axes, past in zip(row, (False, True), strict=True):
+        for place, arm in enumerate(arms):
+            by_seed = evidence.by_length.side_score(arm, BLEU, past)
+            mean, margin = mean_and_margin(by_seed)
+            style = styles.of("capped" if arm.config.length.capped else "control")
+            style["label"] = f"trained on {'short' if arm.config.length.capped else 'all'} pairs"
+            axes.plot(mean, place, **style | {"linestyle": "none"})
+            axes.hlines(place, mean - margin, mean + margin, style["color"], linewidth=0.9)
+        axes.set_yticks(range(len(arms)), [arm.label * (not past) for arm in arms])
+        axes.set(xlabel="BLEU", ylim=(len(arms) - 0.5, -0.5))
+        keep_within(axes, 0)
+        side = "Past" if past else "Within"
+        _title(axes, f"{side} the limit, after {evidence.config.train.max_steps:,} steps")
     return add_legend(figure)
 
 

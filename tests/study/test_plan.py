@@ -43,7 +43,7 @@ def test_unequal_seeds_are_one_command():
             {"learned without √d": 2},
             True,
         ),
-        ("study=published/extrapolation_europarl experiment=rope seed=3", {"RoPE": 1}, True),
+        ("study=published/extrapolation experiment=rope seed=3", {"RoPE": 1}, True),
         (
             "study=published/rates experiment=learned",
             {f"learned, rate {rate}": 1 for rate in (0.0015, 0.003, 0.006)},
