@@ -107,6 +107,11 @@ class Evidence:
         best = max(scores.mean_over(control, among) for control in scores.controls)
         return 100 * scores.mean_over(self.arms[arm], among) / best
 
+    def lag(self, arm: str) -> float:
+        """How far the arm's uncapped control trails it within the limit, in BLEU."""
+        capped, control = self.arms[arm], self.arms[f"uncapped {arm}"]
+        return self.pooled(capped, "bleu", past=False) - self.pooled(control, "bleu", past=False)
+
     def ranked(self, past: bool) -> list[Arm]:
         """The best mean BLEU comes first."""
         return sorted(self.arms.values(), key=lambda arm: -self.pooled(arm, "bleu", past))
