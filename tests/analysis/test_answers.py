@@ -339,6 +339,7 @@ def test_the_report_says_what_the_cap_cut():
         report.section("overview").blocks
     )
     assert "cuts 3 references short" in report.warnings[0]
+    assert report.warnings[0].endswith("Raise eval.max_length_extra.")
 
 
 @pytest.mark.parametrize(("source", "target"), [("en", "de"), ("de", "en")])

@@ -105,6 +105,16 @@ def test_other_hardware_is_named(cli, trained_jobs):
     assert precision.startswith("The runs differ in precision: bfloat16 (yours), float32")
 
 
+def test_a_guest_is_not_told_to_raise_the_cap_that_all_arms_share(cli, trained_jobs):
+    cli(*COMMAND, "position=alibi", "train.max_steps=10")
+    path = trained_jobs[0].folder.path / "results.json"
+    results = json.loads(path.read_text())
+    results["test"]["test"]["cut_references"] = 2
+    path.write_text(json.dumps(results))
+    (warning,) = poslab.compare(trained_jobs[0].group).warnings
+    assert "cuts 2 references" in warning and "max_length_extra" not in warning
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

@@ -369,9 +369,10 @@ class Study:
         if self.absences:
             found.append(f"Runs without a result: {len(self.absences)}. The report lists them.")
         if cut := max(sum(s.cut_references or 0 for s in r.main_sets.values()) for r in self.runs):
+            advice = "" if self.guests else " Raise eval.max_length_extra."  # ours cannot follow
             found.append(
                 f"The cap on an output's length cuts {cut:,} references short, so no model can "
-                "match them. Raise eval.max_length_extra."
+                f"match them.{advice}"
             )
         used: dict[str, dict[str, str]] = defaultdict(dict)
         for arm in self.arms:  # a guest comes last, so its mark stays
