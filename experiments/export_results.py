@@ -11,6 +11,8 @@ import numpy as np
 
 from poslab import PoslabError
 from poslab.config import with_overrides
+from poslab.config.study import BUDGET, without_keys
+from poslab.evaluation.measures import AT_PAPERS_PENALTY
 from poslab.store.files import Record, read_arrays, read_metrics, write_atomically
 from poslab.store.folder import RunFolder, find_runs
 from poslab.store.studies import definition_file, read_definition, store_definition
@@ -20,6 +22,10 @@ _LOCAL_KEYS = (
     *("wandb.entity", "wandb.project"),
 )
 _MOST_POINTS = 40
+_CURVE_DIGITS = 5
+# BLEU's columns are the two lengths, four numbers of matches and four of n-grams. Each is close to
+# the one that it is paired with here.
+_NEAR = {0: 2, 1: 0, 2: 3, 3: 4, 4: 5, 6: 0, 7: 6, 8: 7, 9: 8}
 
 
 def export_runs(source: Path, destination: Path, small: bool = False) -> None:
@@ -28,10 +34,19 @@ def export_runs(source: Path, destination: Path, small: bool = False) -> None:
     for run in sorted(runs, key=lambda run: len(run.path.parts)):
         for folder in (run, *run.evaluations()):
             _export(folder, RunFolder(destination / folder.path.relative_to(source)), small)
+        if small and _is_below_its_last_budget(run):  # a report draws the last one's tables
+            (destination / run.path.relative_to(source) / "diagnostics.npz").unlink(missing_ok=True)
     for path in set(filter(None, map(definition_file, runs))):
         if path.is_relative_to(source.absolute()):
             plan = read_definition(path).model_copy(update={"command": None})  # it may hold paths
             store_definition(destination / path.parent.relative_to(source.absolute()), plan)
+
+
+def _is_below_its_last_budget(run: RunFolder) -> bool:
+    config, plan = run.config(), definition_file(run)
+    arms = read_definition(plan).arms if plan else ()
+    own = (arm for arm in arms if arm.name == without_keys(config.arm, arm.levels))
+    return any(config.train.max_steps < int(n) for arm in own for n in arm.levels.get(BUDGET, ()))
 
 
 def _export(run: RunFolder, to: RunFolder, small: bool) -> None:
@@ -48,10 +63,39 @@ def _export(run: RunFolder, to: RunFolder, small: bool) -> None:
             path.unlink()
             continue
         arrays = {key: array for key, array in read_arrays(path).items() if key not in left_out}
-        write_atomically(path, _packed(arrays))
+        write_atomically(path, _packed(factored(arrays)))
     if small and (records := read_metrics(to.metrics)):
-        kept = thinned(records, config.train.max_steps, config.train.log_every)
+        kept = thinned([*map(_rounded, records)], config.train.max_steps, config.train.log_every)
         write_atomically(to.metrics, "".join(f"{json.dumps(record)}\n" for record in kept))
+
+
+def factored(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """BLEU's counts as small differences, in half the room. `read_arrays` restores them exactly."""
+    if not (keys := [key for key in ("bleu", AT_PAPERS_PENALTY) if key in arrays]):
+        return arrays
+    within = np.eye(10, dtype=int)
+    within[list(_NEAR.values()), list(_NEAR)] = -1
+    between = np.eye(len(keys), dtype=int) - np.eye(len(keys), k=1, dtype=int)
+    change = np.kron(between, within)
+    differences = np.hstack([arrays[key] for key in keys]) @ change
+    low = differences.astype(np.int8)
+    high = (differences - low) // 256  # nearly always 0
+    if np.abs(high).max(initial=0) > 127:
+        return arrays
+    undo = np.linalg.inv(change).round().astype(np.int32)
+    rights = np.hsplit(np.vstack([undo, 256 * undo]), len(keys))
+    return {
+        **{key: array for key, array in arrays.items() if key not in keys},
+        "factor": np.asfortranarray(np.hstack([low, high]), np.int8),
+        **{f"{key}.factor": right for key, right in zip(keys, rights, strict=True)},
+    }
+
+
+def _rounded(record: Record) -> Record:
+    return {
+        key: float(f"{value:.{_CURVE_DIGITS}g}") if isinstance(value, float) else value
+        for key, value in record.items()
+    }
 
 
 def _packed(arrays: dict[str, np.ndarray]) -> bytes:

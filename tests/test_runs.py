@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import poslab
-from experiments.export_results import export_runs, thinned
+from experiments.export_results import export_runs, factored, thinned
 from poslab.store import files as storage
 from poslab.store import tensors as tensor_file
 from poslab.store.folder import RunFolder
@@ -165,12 +165,35 @@ def test_a_small_export_leaves_out_arrays_that_no_report_reads():
     for seed in ("seed1", "seed2"):
         run = shutil.copytree(first.with_name(seed), Path("runs", seed))
         RunFolder(run).write_arrays("attention", {"cross": np.eye(3)})
-        RunFolder(run).write_counts("joined2", {"bleu": np.eye(3)})
+        RunFolder(run).write_counts("joined2", {"bleu": np.eye(10)})
     export_runs(Path("runs"), Path("out"), small=True)
     assert list(Path("out").rglob("attention.npz")) == [Path("out/seed1/attention.npz")]
     assert not list(Path("out").rglob("joined*"))
     whole, small = (poslab.compare(top).summary for top in ("runs", "out"))
     assert small["joined"] == whole["joined"]
+
+
+def test_a_small_export_keeps_the_position_tables_of_an_arms_last_budget():
+    study = ROOT / "experiments/results/convergence/europarl"
+    kept = ["learned-none,train.max_steps=24000", "learned-sqrt_d,train.max_steps=48000"]
+    for arm in (*kept, "learned-sqrt_d,train.max_steps=24000"):
+        run = shutil.copytree(study / arm / "seed1", Path("runs", arm, "seed1"))
+        RunFolder(run).write_arrays("diagnostics", {"position_table": np.eye(3)})
+    shutil.copy(study / "study.json", "runs")
+    export_runs(Path("runs"), Path("out"), small=True)
+    assert sorted(path.parts[1] for path in Path("out").rglob("diagnostics.npz")) == kept
+
+
+@pytest.mark.parametrize("largest", [1, 128, 4000, 10**6])
+@pytest.mark.parametrize("keys", [["bleu"], ["bleu", "bleu_at_0.6"]])
+def test_factored_counts_are_read_back_exactly(keys, largest):
+    draw = np.random.default_rng(0).integers
+    counts = {key: draw(0, largest + 1, (200, 10), np.int32) for key in [*keys, "other"]}
+    run = RunFolder(Path("run"))
+    run.write_counts("test", factored(counts))
+    np.testing.assert_equal(run.counts("test"), counts)
+    assert {array.dtype for array in run.counts("test").values()} == {np.dtype(np.int32)}
+    assert ("bleu" in factored(counts)) == (largest == 10**6)
 
 
 def test_a_thinned_curve_keeps_its_ends_its_peak_rate_and_every_validation():

@@ -85,9 +85,14 @@ def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Exported results hold some arrays as the product of `factor` and `NAME.factor`."""
     try:
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+        with np.load(path, allow_pickle=False) as stored:
+            arrays = dict(stored)
+        left = arrays.pop("factor", np.empty(0))
+        for key in [key for key in arrays if key.endswith(".factor")]:
+            arrays[key.removesuffix(".factor")] = left @ arrays.pop(key)
+        return arrays
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         raise PoslabError(f"{path} is damaged: {error}") from error
 
