@@ -21,7 +21,7 @@ study:
   seeds: [1, 2, 3]
   levels:
     # It goes on until a doubling gains sinusoids under 1 validation BLEU within the limit.
-    train.max_steps: [2500, 5000, 10000]
+    train.max_steps: [2500, 5000, 10000, 20000]
   arms:
     sinusoidal: {experiment: sinusoidal}
     learned: {experiment: learned}
