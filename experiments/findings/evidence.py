@@ -18,6 +18,7 @@ from poslab.report.load import Arm, FinishedRun, Study, load
 from poslab.report.sections import series
 from poslab.report.statistics import mean_and_margin
 from poslab.report.write import Report
+from poslab.store.folder import find_runs
 
 _SCORES: dict[str, Callable[[FinishedRun], float]] = {
     "perplexity": lambda run: run.results.sets["val"].perplexity,
@@ -40,7 +41,13 @@ class Evidence:
     @property
     def is_whole(self) -> bool:
         """Whether this level has all its planned runs."""
-        return all(absence.level != self.study.level for absence in self.study.absences)
+        return not self.study.own_absences
+
+    @property
+    def complete(self) -> list[str]:
+        """The arms that have all their planned seeds at this level."""
+        lacking = {self.study.label_of(absence.arm) for absence in self.study.own_absences}
+        return [name for name in self.arms if name not in lacking]
 
     def summary(self, section: str) -> dict[str, Any]:
         built = self._report.section(section)
@@ -53,6 +60,13 @@ class Evidence:
         built = self._report.section("quality")
         assert built is not None
         return {finding.contrast.name: finding for finding in built.findings["test_sets"]}
+
+    @property
+    def main(self) -> Finding | None:
+        """The main contrast, on the pairs that the plan names, if both its arms have results."""
+        sections = filter(None, map(self._report.section, ("quality", "limit")))
+        every = (found for built in sections for own in built.findings.values() for found in own)
+        return next((found for found in every if found.contrast.main and found.effect.seeds), None)
 
     def mean(self, arm: str, key: str) -> float:
         return fmean(self.scores(arm, key))
@@ -141,6 +155,17 @@ class Evidence:
         effect = self.effects(side)[name]
         requires(effect["verdict"] == verdict, f"'{name}' is {effect['verdict']}, not {verdict}")
         return f"{signed(effect['estimate'])} BLEU (95% interval {interval(effect)})"
+
+
+def validation_bleu(folder: Path, past: bool = False) -> float:
+    """The mean of the runs there, on the validation pairs within their limit or past it."""
+    scores = []
+    for run in find_runs([folder]):
+        counts = run.counts("val")
+        longer = np.maximum(counts["source_pieces"], counts["reference_pieces"])
+        chosen = (longer > run.config().length.limit) == past
+        scores.append(float(MEASURES["bleu"].from_totals(counts["bleu"][chosen].sum(0))))
+    return fmean(scores)
 
 
 def requires(condition: bool, otherwise: str) -> str:

@@ -1,7 +1,6 @@
 """A published study over several budgets, in the forms that the pages quote."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,27 @@ from poslab.config.study import BUDGET
 from poslab.report.effects import Finding
 from poslab.report.lengths import main_effect_by_length
 from poslab.report.levels import last_doubling
-from poslab.report.load import load
 from poslab.report.statistics import Effect
-
-
-def read_budgets(folder: Path) -> dict[int, Evidence]:
-    return {int(study.level[BUDGET]): Evidence(study) for study in load([folder])}
 
 
 class Ladder:
     """Its budgets are those at which both arms of the main contrast have results."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, levels: list[Evidence]) -> None:
         self.budgets: dict[int, Evidence] = {}
         self.main: dict[int, Finding] = {}
-        for steps, evidence in read_budgets(folder).items():
-            for finding in evidence.findings.values():
-                if finding.contrast.main and finding.effect.seeds:
-                    self.budgets[steps], self.main[steps] = evidence, finding
+        for evidence in levels:
+            steps = int(evidence.study.level[BUDGET])
+            if (finding := evidence.main) is not None:
+                self.budgets[steps], self.main[steps] = evidence, finding
         self.first, self.last = min(self.budgets), max(self.budgets)
         self.top = self.budgets[self.last]
         self.seeds = self.top.seeds
+
+    @property
+    def whole(self) -> Evidence:
+        """The largest budget that has all its planned runs."""
+        return [evidence for evidence in self.budgets.values() if evidence.is_whole][-1]
 
     @property
     def always_behind(self) -> bool:

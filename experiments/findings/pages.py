@@ -9,7 +9,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from experiments.findings import evidence, pictures, published
-from experiments.findings.ladder import Ladder, read_budgets
+from experiments.findings.ladder import Ladder
 from poslab import PoslabError
 from poslab.report.load import load
 from poslab.report.views import with_span
@@ -68,10 +68,11 @@ class Pages:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
+        results = self.root / _RESULTS
         environment.globals.update(
             study=self._study,
-            ladder=cache(lambda name: Ladder(self.root / _RESULTS / name)),
-            budgets=cache(lambda name: read_budgets(self.root / _RESULTS / name)),
+            ladder=cache(lambda name: Ladder(self._levels(name))),
+            validation=lambda path, past=False: evidence.validation_bleu(results / path, past),
             published=lambda: published.read_models(self.root),
             figure=self._add_figure,
             bleu_and_length=pictures.bleu_and_length,
@@ -91,8 +92,11 @@ class Pages:
 
     def _study(self, name: str, level: int = -1) -> evidence.Evidence:
         if name not in self.studies:
-            self.studies[name] = list(map(evidence.Evidence, load([self.root / _RESULTS / name])))
+            self.studies[name] = self._levels(name)
         return self.studies[name][level]
+
+    def _levels(self, name: str) -> list[evidence.Evidence]:
+        return list(map(evidence.Evidence, load([self.root / _RESULTS / name])))
 
     def _add_figure(self, name: str, figure: Figure) -> str:
         """Keep the figure for writing, and return its path from docs/."""

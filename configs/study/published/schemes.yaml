@@ -9,7 +9,7 @@ output_dir: runs/published
 length:
   limit: 30
 optim:
-  lr: 0.006 # the best for every arm
+  lr: 0.006 # the best for every arm at 2,500 steps
   muon_lr: ${optim.lr}
 eval:
   diagnostics: false
