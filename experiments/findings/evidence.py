@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -90,29 +91,24 @@ class Evidence:
         return max(arms, key=lambda arm: self.mean(arm, "bleu"))
 
     def changes_past(self, arm: str, name: str) -> list[float]:
-        """What `poslab evaluate --name NAME` adds past the limit, in each seed that has it."""
-        folders = (run.folder.evaluation(name).path for run in self.arms[arm].runs.values())
-        (found,) = load(list(filter(Path.exists, folders)), declared=False)[0].arms
-        before = [self.in_seed(arm, seed, past=True) for seed in found.runs]
-        return list(self.by_length.side_score(found, MEASURES["bleu"], past=True) - before)
+        """What `poslab evaluate --name NAME` adds past the limit, in each seed."""
+        folders = [run.folder.evaluation(name).path for run in self.arms[arm].runs.values()]
+        (again,) = load(folders, declared=False)[0].arms
+        score = partial(self.by_length.side_score, measure=MEASURES["bleu"], past=True)
+        return list(score(again) - score(self.arms[arm]))
 
     def pooled(self, arm: Arm, measure: str, past: bool) -> float:
         """The mean over seeds, on the pairs past the limit or within it."""
         return float(self.by_length.side_score(arm, MEASURES[measure], past).mean())
 
-    def at_papers_penalty(self, arm: Arm, past: bool) -> float:
-        """The same in BLEU, with the length penalty 0.6."""
-        totals = self.by_length.side_totals(arm, AT_PAPERS_PENALTY, past)
-        return float(MEASURES["bleu"].from_totals(totals).mean())
-
     def best_at_papers_penalty(self, arms: list[Arm]) -> list[Arm]:
-        """In the order of their BLEU past the limit."""
-        return sorted(arms, key=lambda arm: -self.at_papers_penalty(arm, past=True))
+        """In the order of their mean BLEU past the limit, with the length penalty 0.6."""
 
-    def in_seed(self, arm: str, seed: int, past: bool) -> float:
-        """One run's BLEU on the pairs past the limit or within it."""
-        own = replace(self.arms[arm], runs={seed: self.arms[arm].runs[seed]})
-        return self.pooled(own, "bleu", past)
+        def score(arm: Arm) -> float:
+            totals = self.by_length.side_totals(arm, AT_PAPERS_PENALTY, past=True)
+            return float(MEASURES["bleu"].from_totals(totals).mean())
+
+        return sorted(arms, key=score, reverse=True)
 
     def kept(self, arm: str, over: int, up_to: int) -> float:
         """The percentage of the best control's BLEU, between these lengths."""
