@@ -1,15 +1,16 @@
 # @package _global_
-# Every scheme on a ladder of budgets. An arm's rate is the one with the lowest loss on the validation
-# pairs within the limit, on a grid of doublings that grows until that rate is inside it.
-# experiments/results/README.md has that check, as runs/schemes_rates.
+# Every scheme on a ladder of budgets. At each budget all arms have one rate, chosen on the validation
+# pairs within the limit. experiments/results/README.md lists those checks.
 defaults:
   - override /data: europarl
   - override /recipe: fast
 output_dir: runs/published
 length:
   limit: 30
+lookup:
+  lr_at_2500: 0.006 # the best for every arm there. In longer runs it holds sinusoids back.
 optim:
-  lr: 0.006 # the best for every arm at 2,500 steps
+  lr: ${oc.select:lookup.lr_at_${train.max_steps},0.003}
   muon_lr: ${optim.lr}
 eval:
   diagnostics: false
