@@ -193,6 +193,20 @@ def test_the_last_doubling_takes_arms_and_effect_from_the_same_seeds():
     )
 
 
+@pytest.mark.parametrize("sweep", [[], ["position=rope", "model.dropout=0,0.1"]])
+def test_a_rate_may_follow_the_budget_and_the_last_doubling_says_when_it_did(sweep):
+    study = STUDY + (
+        "  levels: {train.max_steps: [1000, 2000]}\n"
+        "lookup: {at_1000: 0.004}\n"
+        "optim: {lr: '${oc.select:lookup.at_${train.max_steps},0.002}'}\n"
+    )
+    report = run(closing_gap, *sweep, study=study)
+    assert report.summary["last_doubling"]["also_changed"] == ["optim.lr (0.004 against 0.002)"]
+    assert "also differ in optim.lr (0.004 against 0.002)." in report.console()
+    longer = run(closing_gap, *sweep, "train.max_steps=1000,2000,4000", study=study)
+    assert "also_changed" not in longer.summary["last_doubling"]
+
+
 def test_a_lower_level_is_no_answer():
     summary = run(
         lambda c: closing_gap(c) if c.train.max_steps < 4000 else None, study=LADDER

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from poslab.config import differences
 from poslab.config.study import BUDGET
 from poslab.report.document import Picture, Section, Table, spread
 from poslab.report.effects import Contrast, Estimator, Finding, common_seeds
@@ -62,6 +63,10 @@ def last_doubling(levels: list[Study], top: Study, main: Finding | None) -> Doub
             sentence += f", and the effect by {with_span(change, digits)}"
             interval = list(change.interval(0.95)) if change.seeds > 1 else None
             summary |= {"effect": change.estimate, "interval_95": interval}
+    both = ([arm.settings | {BUDGET: 0} for _, arm in reversed(up)] for up in steps_up.values())
+    if changed := sorted({phrase for pair in both for phrase in differences(*pair)}):
+        sentence += f". The two budgets also differ in {', '.join(changed)}"
+        summary["also_changed"] = changed
     further = f"{BUDGET}={','.join(map(str, [*budgets, 2 * budgets[-1]]))}"
     summary["next"] = command = _command(top, further)
     how = "repeat the command with" if command == further else "run"
@@ -90,8 +95,8 @@ def across_levels(levels: ByLevel, doubling: Doubling | None) -> Section:
     ]
     section = Section("Budgets and sizes", [Table.of(rows)])
     section.blocks.append(
-        "Each effect is paired within its level. The budgets of one seed share their training up "
-        "to the cooldown, so they are no independent evidence. The sections below show one level."
+        "Each effect is paired within its level. The budgets of one seed have the same start and "
+        "batches, so they are no independent evidence. The sections below show one level."
     )
     found = [finding for _, own in levels for finding in own]
     names = list(dict.fromkeys(finding.contrast.name for finding in found))

@@ -497,9 +497,12 @@ def refuse_unlike(entries: list[Entry], definition: Definition | None) -> None:
                 f"{other.path} and {entry.path} have the same settings and seed, and would count "
                 "twice. Leave one out."
             )
-        budgets[repr(sorted((settings | {BUDGET: 0}).items()))].add(settings[BUDGET])
+        # A sweep over budgets names its arms, whose other settings may follow the budget.
+        name = without_keys(entry.config.arm, [BUDGET])
+        arm = name if name != entry.config.arm else repr(sorted((settings | {BUDGET: 0}).items()))
+        budgets[arm].add(settings[BUDGET])
     if definition and BUDGET in definition.level_keys:
-        budgets = {arm.label: set(arm.levels.get(BUDGET, ())) for arm in definition.arms}
+        budgets = {own.label: set(own.levels.get(BUDGET, ())) for own in definition.arms}
     if not set.intersection(*budgets.values()):
         other = max(entries, key=lambda e: e.config.train.max_steps != first.config.train.max_steps)
         steps = ({BUDGET: entry.config.train.max_steps} for entry in (first, other))
