@@ -15,6 +15,7 @@ from experiments.laps import LAP, Laps
 from poslab import PoslabError
 from poslab.config.settings import changes, identities
 from poslab.config.study import without_keys
+from poslab.evaluation.measures import MEASURES
 from poslab.model.positions.base import Shape, Site
 from poslab.report.load import load
 from poslab.store.folder import find_runs
@@ -69,16 +70,33 @@ def test_the_norm_ratios_have_the_rate_that_the_search_chose_for_both_schemes():
     assert rates == {chosen["sinusoidal-sqrt_d"]} == {chosen["learned-sqrt_d"]}
 
 
+def validation_totals_within_the_limit(run, key):
+    counts = run.counts("val")
+    longer = counts["source_pieces"].clip(counts["reference_pieces"])
+    return counts[key][longer <= run.config().length.limit].sum(0)
+
+
 def test_each_scheme_has_the_rate_that_is_best_within_the_limit_and_inside_its_grid():
     losses = defaultdict(dict)
     for run in find_runs([RESULTS / "runs/schemes_rates"]):
-        config, counts = run.config(), run.counts("val")
-        within = counts["source_pieces"].clip(counts["reference_pieces"]) <= config.length.limit
-        losses[without_keys(config.arm)][config.optim.lr] = counts["loss"][within, 0].sum()
+        config, (loss, _) = run.config(), validation_totals_within_the_limit(run, "loss")
+        losses[without_keys(config.arm)][config.optim.lr] = loss
     plan = make_plan(["study=published/schemes", "seed=1", "train.max_steps=2500"], True)
     for job in plan.jobs:
         own, rate = losses[without_keys(job.config.arm)], job.config.optim.lr
         assert min(own) < min(own, key=own.get) == rate < max(own)
+
+
+def test_the_schemes_longer_budgets_have_the_best_of_three_rates_for_sinusoids():
+    scores = {}
+    for search in ("runs/schemes_low_rate", "schemes/europarl", "runs/schemes_high_rate"):
+        (run,) = find_runs([RESULTS / search / "sinusoidal-sqrt_d,train.max_steps=10000/seed2"])
+        totals = validation_totals_within_the_limit(run, "bleu")
+        scores[run.config().optim.lr] = MEASURES["bleu"].from_totals(totals)
+    best = max(scores, key=scores.get)
+    assert min(scores) < best < max(scores)
+    jobs = make_plan(["study=published/schemes", "seed=1", "experiment=rope"], True).jobs
+    assert {job.config.optim.lr for job in jobs if job.config.train.max_steps > 2500} == {best}
 
 
 @pytest.mark.parametrize("name", STUDIES)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -19,7 +18,6 @@ from poslab.report.load import Arm, FinishedRun, Study, load
 from poslab.report.sections import series
 from poslab.report.statistics import mean_and_margin
 from poslab.report.write import Report
-from poslab.store.folder import find_runs
 
 _SCORES: dict[str, Callable[[FinishedRun], float]] = {
     "perplexity": lambda run: run.results.sets["val"].perplexity,
@@ -151,17 +149,6 @@ class Evidence:
         effect = self.effects(side)[name]
         requires(effect["verdict"] == verdict, f"'{name}' is {effect['verdict']}, not {verdict}")
         return f"{signed(effect['estimate'])} BLEU (95% interval {interval(effect)})"
-
-
-def validation_bleu(folder: Path, past: bool = False) -> float:
-    """The mean of the runs there, on the validation pairs within their limit or past it."""
-    scores = []
-    for run in find_runs([folder]):
-        counts = run.counts("val")
-        longer = np.maximum(counts["source_pieces"], counts["reference_pieces"])
-        chosen = (longer > run.config().length.limit) == past
-        scores.append(float(MEASURES["bleu"].from_totals(counts["bleu"][chosen].sum(0))))
-    return fmean(scores)
 
 
 def requires(condition: bool, otherwise: str) -> str:

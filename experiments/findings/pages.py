@@ -68,11 +68,9 @@ class Pages:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        results = self.root / _RESULTS
         environment.globals.update(
             study=self._study,
             ladder=cache(lambda name: Ladder(self._levels(name))),
-            validation=lambda path, past=False: evidence.validation_bleu(results / path, past),
             published=lambda: published.read_models(self.root),
             figure=self._add_figure,
             bleu_and_length=pictures.bleu_and_length,

@@ -1,5 +1,5 @@
 format_version: 3
-seed: 2
+seed: 3
 run_dir: null
 output_dir: runs
 variant: train.max_steps=10000
@@ -86,7 +86,7 @@ train:
   average_last: 1
   average_every: 100
   validate_every: 1250
-  validation_only: true
+  validation_only: false
   checkpoint_every: 250
   log_every: 50
   precision: auto

@@ -70,8 +70,8 @@ length:
   - 4
 optim:
   name: muon
-  lr: 0.003
-  muon_lr: 0.003
+  lr: 0.0015
+  muon_lr: 0.0015
   betas:
   - 0.9
   - 0.98
